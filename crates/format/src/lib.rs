@@ -1,0 +1,1 @@
+//! PGCN v1 as bytes. `docs/format.md` is the specification.

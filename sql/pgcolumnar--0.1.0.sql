@@ -1,0 +1,1 @@
+\echo Use "CREATE EXTENSION pgcolumnar" to load this file. \quit

@@ -1,0 +1,1 @@
+//! The table access method: the callbacks through which PostgreSQL uses a columnar table.

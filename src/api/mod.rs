@@ -1,0 +1,1 @@
+//! What users call: the `pgcolumnar.*` functions, settings and table options.

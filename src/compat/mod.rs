@@ -1,0 +1,1 @@
+//! The only place that knows which PostgreSQL major this is.

@@ -1,0 +1,1 @@
+//! Planner hooks, costs, and the translation of plans and expressions into the engine.
