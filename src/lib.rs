@@ -11,5 +11,8 @@ use pgrx::pg_guard;
 
 pgrx::pg_module_magic!();
 
+#[global_allocator]
+static ALLOCATOR: pgcolumnar_engine::RecyclingAllocator = pgcolumnar_engine::RecyclingAllocator::new();
+
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {}

@@ -1,1 +1,7 @@
 //! Vectorized query execution. Nothing here knows PostgreSQL, so any of it may run on a helper thread.
+
+mod allocator;
+mod helper;
+
+pub use allocator::RecyclingAllocator;
+pub use helper::{spawn_helper, spawn_scoped_helper};
