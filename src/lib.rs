@@ -2,6 +2,7 @@
 
 mod am;
 mod api;
+mod budget;
 mod compat;
 mod executor;
 mod planner;
@@ -15,4 +16,7 @@ pgrx::pg_module_magic!();
 static ALLOCATOR: pgcolumnar_engine::RecyclingAllocator = pgcolumnar_engine::RecyclingAllocator::new();
 
 #[pg_guard]
-pub extern "C-unwind" fn _PG_init() {}
+pub extern "C-unwind" fn _PG_init() {
+    api::settings::define();
+    api::settings::reserve_prefix();
+}

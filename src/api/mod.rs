@@ -1,1 +1,3 @@
 //! What users call: the `pgcolumnar.*` functions, settings and table options.
+
+pub mod settings;

@@ -1,1 +1,3 @@
 //! The only place that knows which PostgreSQL major this is.
+
+pub mod settings;

@@ -8,7 +8,9 @@ use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 const STACK_BYTES: usize = 8 << 20;
 
 /// Starts a thread with every signal blocked. The caller joins it, which also reports a panic.
-pub fn spawn_helper<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+pub fn spawn_helper<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     with_signals_blocked(|| builder().spawn(work))
 }
 

@@ -1,0 +1,13 @@
+//! Settings across PostgreSQL majors.
+
+use std::ffi::CStr;
+
+#[cfg(any(feature = "pg13", feature = "pg14"))]
+use pgrx::pg_sys::EmitWarningsOnPlaceholders as MarkGUCPrefixReserved;
+#[cfg(not(any(feature = "pg13", feature = "pg14")))]
+use pgrx::pg_sys::MarkGUCPrefixReserved;
+
+pub fn reserve_prefix(prefix: &CStr) {
+    // SAFETY: the prefix is a valid C string, which PostgreSQL copies.
+    unsafe { MarkGUCPrefixReserved(prefix.as_ptr()) }
+}
