@@ -1,0 +1,43 @@
+# PG=18 picks a PostgreSQL major, PG_CONFIG=... an installation; docs/development.md has the rest.
+RUN := scripts/run
+CARGO_FLAGS := --ignore-rust-version
+
+.PHONY: test lint test-rust test-server install psql demo bench bench-transactions bench-operations clean
+.NOTPARALLEL:
+
+test: lint test-rust test-server
+
+lint:
+	cargo fmt --all --check
+	$(RUN) sh -c 'cargo clippy $(CARGO_FLAGS) --features pg$$PG --workspace --all-targets -- -D warnings'
+	$(RUN) ruff format --check
+	$(RUN) ruff check
+	$(RUN) mypy
+
+test-rust:
+	cargo test $(CARGO_FLAGS) -p pgcolumnar-format -p pgcolumnar-engine
+
+test-server:
+	$(RUN) pytest $(ARGS)
+
+install:
+	PG_CONFIG="$${PG_CONFIG:-pg_config}" REQUIREMENTS= $(RUN) scripts/install
+
+psql:
+	@$(RUN) python -m harness psql $(ARGS)
+
+demo:
+	@$(RUN) python -m bench.demo $(ARGS)
+
+bench:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.clickbench $(ARGS)
+
+bench-transactions:
+	@$(RUN) python -m bench.transactions $(ARGS)
+
+bench-operations:
+	@$(RUN) python -m bench.operations $(ARGS)
+
+clean:
+	$(RUN) python -m harness clean
+	cargo clean

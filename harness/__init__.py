@@ -1,0 +1,1 @@
+"""Private PostgreSQL servers with the extension, for the tests and the benchmarks."""

@@ -1,0 +1,60 @@
+"""Fixtures. All tests share one server, unless they start their own with Cluster.temporary."""
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.installation import Installation
+from harness.twins import Twins
+
+INSTALLATION = pytest.StashKey()
+SETTINGS = {
+    "fsync": "off",
+    "autovacuum": "off",
+    "jit": "off",
+    "shared_buffers": "256MB",
+    "max_prepared_transactions": 10,
+    "statement_timeout": "120s",
+}
+
+
+def pytest_sessionstart(session):
+    session.config.stash[INSTALLATION] = Installation.build("dev")
+
+
+@pytest.fixture(scope="session")
+def installation(pytestconfig):
+    return pytestconfig.stash[INSTALLATION]
+
+
+@pytest.fixture(scope="session")
+def cluster(installation):
+    with Cluster.temporary(installation, SETTINGS) as cluster:
+        Twins.create_databases(cluster)
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def no_crash_or_leak(cluster):
+    yield
+    if trouble := cluster.new_trouble():
+        cluster.wait_until_ready()
+        pytest.fail("\n".join([*trouble, "", cluster.read_log()[-3000:]]), pytrace=False)
+
+
+@pytest.fixture
+def twins(cluster):
+    with Twins.in_new_schema(cluster) as twins:
+        yield twins
+
+
+@pytest.fixture(scope="module")
+def module_twins(cluster):
+    """For tables that a file's tests load once and share."""
+    with Twins.in_new_schema(cluster) as twins:
+        yield twins
+
+
+@pytest.fixture
+def db(twins):
+    """A psycopg connection in a new schema, where tables are columnar by default."""
+    return twins.columnar
