@@ -2,8 +2,6 @@
 
 import argparse
 import shutil
-import signal
-import subprocess
 
 from harness.cluster import Cluster
 from harness.installation import Installation, checkout_directory
@@ -37,9 +35,7 @@ def main() -> int:
     match options.command:
         case "psql":
             cluster.launch(SETTINGS)
-            # Interrupts are for psql, which cancels the running query.
-            signal.signal(signal.SIGINT, lambda *_: None)
-            status = subprocess.call(["psql", *options.arguments], env=cluster.environment())
+            status = cluster.open_psql(*options.arguments)
             cluster.stop()
             return status
         case "start":

@@ -201,6 +201,13 @@ class Cluster:
             raise RuntimeError(f"{program} exited with {done.returncode}:\n{done.stdout[-3000:]}")
         return str(done.stdout)
 
+    def open_psql(self, *arguments: str) -> int:
+        """psql on this process's terminal, with the interrupts left to it."""
+        previous = signal.signal(signal.SIGINT, lambda *_: None)
+        status = subprocess.call(["psql", *arguments], env=self.environment())
+        signal.signal(signal.SIGINT, previous)
+        return status
+
     def read_log(self, start: int = 0) -> str:
         with self.log.open("rb") as file:
             file.seek(start)

@@ -15,8 +15,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parent.parent
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def cache_directory() -> Path:
@@ -27,7 +27,7 @@ def cache_directory() -> Path:
 
 def checkout_directory() -> Path:
     """Where this checkout's installations and persistent clusters are."""
-    return cache_directory() / f"{CHECKOUT.name[:20]}-{_digest(str(CHECKOUT))}"
+    return cache_directory() / f"{CHECKOUT.name[:20]}-{digest(str(CHECKOUT))}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Installation:
         config = dict(re.findall(r"(?m)^(\S+) = (.*)", listing))
         major = int(re.findall(r"\d+", config["VERSION"])[0])
         return Installation(
-            _copy(config, directory / f"pg{major}-{profile}-{_digest(listing)}"), major, profile
+            _copy(config, directory / f"pg{major}-{profile}-{digest(listing)}"), major, profile
         )
 
     @staticmethod

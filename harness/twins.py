@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from psycopg import pq
+from psycopg.pq.abc import PGresult
 
 from harness.cluster import Cluster, Connection, Settings, value, wait_until
 
@@ -32,6 +33,11 @@ class Outcome:
 
 def _text(data: bytes | None) -> str | None:
     return None if data is None else data.decode(errors="backslashreplace")
+
+
+def text_rows(result: PGresult) -> Iterator[Row]:
+    columns = range(result.nfields)
+    return (tuple([_text(result.get_value(row, i)) for i in columns]) for row in range(result.ntuples))
 
 
 def _is_ordered(sql: str) -> bool:
@@ -62,9 +68,7 @@ def _receive(connection: Connection, copy_data: bytes) -> Outcome:
             if not outcome.tags[-1].startswith("COPY"):
                 columns = range(result.nfields)
                 outcome.columns = [(result.fname(i), result.ftype(i), result.fmod(i)) for i in columns]
-                outcome.rows = [
-                    tuple(_text(result.get_value(row, i)) for i in columns) for row in range(result.ntuples)
-                ]
+                outcome.rows = list(text_rows(result))
     connection.remove_notice_handler(note)
     return outcome
 

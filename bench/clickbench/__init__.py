@@ -1,0 +1,1 @@
+"""ClickBench on heap, pgcolumnar, DuckDB and ClickHouse, side by side."""

@@ -1,0 +1,177 @@
+"""Load ClickBench's table into each system, time its queries, and check pgcolumnar's answers against heap."""
+
+import argparse
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import psycopg
+from psycopg.sql import quote
+
+from bench.clickbench.answers import Reference
+from bench.clickbench.report import BASELINE, Figures, Report
+from bench.clickbench.systems import ClickHouse, DuckDB, Postgres, System
+from bench.clickbench.workload import Workload
+from bench.measure import cpu_seconds, machine, megabytes, peak_private_bytes, say, table, timed
+from harness.installation import Installation, digest
+
+SYSTEMS = ["heap", "pgcolumnar", "duckdb", "clickhouse"]
+# A query this slow varies little, and gets one hot run.
+SLOW_SECONDS = 1
+
+
+def query_numbers(text: str) -> list[int]:
+    bounds = [list(map(int, part.split("-"))) for part in text.split(",")]
+    return [number for bound in bounds for number in range(bound[0], bound[-1] + 1)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench.clickbench", description=__doc__)
+    add = parser.add_argument
+    add("--clickbench", type=Path, metavar="FOLDER", help="with create.sql and queries.sql (default: fetch)")
+    add("--hits", type=Path, metavar="TSV", help="the rows to load (default: generate synthetic ones)")
+    add("--rows", type=int, default=5_000_000, help="how many to generate (default: %(default)s)")
+    add("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS, help="to run (default: all)")
+    add(
+        "--earlier",
+        nargs="*",
+        choices=SYSTEMS,
+        default=[BASELINE],
+        help="not run, shown with their last figures",
+    )
+    add("--keep", action="store_true", help="use the rows that an earlier run loaded")
+    add("--queries", type=query_numbers, metavar="0,7-9", help="numbered from 0 (default: all)")
+    add(
+        "--tries",
+        type=int,
+        default=3,
+        help="runs of each query; hot is the best after the first (default: 3)",
+    )
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for pgcolumnar's session")
+    add("--explain", action="store_true", help="print pgcolumnar's EXPLAIN ANALYZE")
+    add("--cpu", action="store_true", help="show the processor time of the backend or engine too")
+    add("--memory", action="store_true", help="also measure peak memory in a COPY of 1M and of 10M rows")
+    add("--psql", action="store_true", help="end with psql on pgcolumnar's server")
+    add("--output", type=Path, metavar="FOLDER", help="for clickbench.md and the chart, clickbench.png")
+    options = parser.parse_args()
+    if options.tries < 2:
+        parser.error("--tries must be at least 2")
+    return options
+
+
+@contextmanager
+def loaded(name: str, system: System, keep: bool) -> Iterator[Figures]:
+    figures = Figures.load(system.directory) if keep else None
+    if figures is None:
+        say(f"loading {name}")
+        Figures.forget(system.directory)
+        figures = Figures(version=system.open(empty=True))
+        try:
+            figures.load_seconds = timed(system.load)
+            figures.size_bytes = system.settle()
+        finally:
+            system.close()
+        figures.save(system.directory)
+    system.open(empty=False)
+    try:
+        yield figures
+        figures.save(system.directory)
+    finally:
+        system.close()
+
+
+def time_query(system: System, query: str, tries: int, figures: Figures) -> None:
+    wall, cpu = list[float](), list[float]()
+    while len(wall) < tries and not (len(wall) == 2 and wall[1] > SLOW_SECONDS):
+        before = cpu_seconds(system.pid)
+        wall.append(timed(partial(system.query, query)))
+        cpu.append(cpu_seconds(system.pid) - before)
+    figures.first[query], figures.hot[query], figures.hot_cpu[query] = wall[0], min(wall[1:]), min(cpu[1:])
+
+
+def references(heap: Postgres, queries: dict[int, str]) -> dict[int, Path]:
+    """Heap's answers, which are worked out once for a set of rows."""
+    paths = {number: heap.workload.directory / f"answer-{digest(query)}" for number, query in queries.items()}
+    if missing := [number for number, path in paths.items() if not path.exists()]:
+        with loaded("heap", heap, keep=True):
+            say("working out heap's answers")
+            for number in missing:
+                Reference.compute(heap.connection, queries[number]).save(paths[number])
+    return paths
+
+
+def check_query(ours: Postgres, query: str, reference: Path, options: argparse.Namespace) -> str | None:
+    """Judge the rows of the last timed run."""
+    objection = Reference.load(reference).objection(ours.last_rows())
+    if options.explain:
+        print(query, *(line for (line,) in ours.connection.execute(f"EXPLAIN ANALYZE {query}")), "", sep="\n")
+    return objection
+
+
+def copy_memory(ours: Postgres) -> str:
+    rows = []
+    for count in 1_000_000, 10_000_000:
+        say(f"copying {count:,} rows")
+        source = f"while cat {shlex.quote(str(ours.workload.hits))}; do :; done | head -n {count}"
+        with ours.cluster.connect() as connection:
+            connection.execute("CREATE TABLE hits_again (LIKE hits) USING pgcolumnar")
+            peak = peak_private_bytes(connection, f"COPY hits_again FROM PROGRAM {quote(source)}")
+            connection.execute("DROP TABLE hits_again")
+        rows.append([f"{count:,}", megabytes(peak)])
+    return table(["rows in one COPY", "the backend's peak private memory"], rows)
+
+
+def main() -> int:
+    options = parse_arguments()
+    workload = Workload.prepare(options.clickbench, options.hits, options.rows)
+    queries = {number: workload.queries[number] for number in options.queries or range(len(workload.queries))}
+    installation = Installation.build("release")
+    heap = Postgres(workload, installation, "heap", {})
+    ours = Postgres(workload, installation, "pgcolumnar", dict(item.split("=", 1) for item in options.set))
+    systems = {
+        "heap": heap,
+        "pgcolumnar": ours,
+        "duckdb": DuckDB(workload, workload.directory / "duckdb"),
+        "clickhouse": ClickHouse(workload, workload.directory / "clickhouse"),
+    }
+
+    results, notes, wrong = {}, [], {}
+    for name, system in systems.items():
+        if name not in options.systems:
+            earlier = Figures.load(system.directory) if name in options.earlier else None
+            if earlier and earlier.hot.keys() >= set(queries.values()):
+                results[name] = earlier
+                notes.append(f"The figures of {name} are from an earlier run.")
+            continue
+        answers = references(heap, queries) if system is ours else {}
+        with loaded(name, system, options.keep) as results[name]:
+            say(f"querying {name}")
+            for number, query in queries.items():
+                try:
+                    time_query(system, query, options.tries, results[name])
+                except psycopg.Error as error:
+                    raise SystemExit(f"Q{number} failed on {name}: {error}\nSee {system.directory}") from None
+                if answers and (objection := check_query(ours, query, answers[number], options)):
+                    wrong[number] = objection
+            if system is ours:
+                notes.append(f"{len(queries) - len(wrong)} of {len(queries)} answers agree with heap.")
+                notes += [f"WRONG Q{number}: {objection}" for number, objection in wrong.items()]
+                if options.memory:
+                    notes.insert(0, copy_memory(ours))
+                if options.psql:
+                    ours.cluster.open_psql()
+
+    report = Report(queries, results)
+    title = f"{workload.hits.name if options.hits else f'{options.rows:,} synthetic rows'}, {machine()}"
+    heading = f"{title}, Cargo profile {installation.profile}. Query times are in ms.\n"
+    print(text := "\n".join([heading, report.times(options.cpu), report.summary(), *notes]))
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+        (options.output / "clickbench.md").write_text(text + "\n")
+        report.draw(options.output / "clickbench.png", f"ClickBench, {title}")
+    return 1 if wrong else 0
+
+
+raise SystemExit(main())
