@@ -1,0 +1,135 @@
+//! Bitmaps of one vector's rows, lowest bit first.
+//!
+//! Invariant: bits at or past the vector's length are zero.
+
+use super::packing::{load_word, low_bits};
+use super::vectorized;
+use crate::VECTOR_SIZE;
+
+pub type Bitmap = [u64; VECTOR_SIZE / 64];
+
+pub const EMPTY: Bitmap = [0; VECTOR_SIZE / 64];
+
+/// Clears the bits at or past `len`.
+#[inline(always)]
+pub fn truncate(bitmap: &mut Bitmap, len: usize) {
+    if len < VECTOR_SIZE {
+        bitmap[len / 64] &= low_bits(len as u32 % 64);
+        bitmap[len / 64 + 1..].fill(0);
+    }
+}
+
+/// `len` bits, all equal to `set`.
+#[inline]
+pub fn filled(set: bool, len: usize) -> Bitmap {
+    let mut bitmap = EMPTY.map(|_| if set { u64::MAX } else { 0 });
+    truncate(&mut bitmap, len);
+    bitmap
+}
+
+#[inline]
+pub fn inverted(bitmap: &Bitmap, len: usize) -> Bitmap {
+    let mut inverse = bitmap.map(|word| !word);
+    truncate(&mut inverse, len);
+    inverse
+}
+
+#[inline(always)]
+pub fn combine(left: &Bitmap, right: &Bitmap, operator: impl Fn(u64, u64) -> u64) -> Bitmap {
+    std::array::from_fn(|index| operator(left[index], right[index]))
+}
+
+/// Moves every bit one row later, and sets the first to `first`.
+#[inline]
+pub fn delayed(bitmap: &Bitmap, first: bool, len: usize) -> Bitmap {
+    let carry = |index: usize| if index == 0 { u64::from(first) } else { bitmap[index - 1] >> 63 };
+    let mut moved = std::array::from_fn(|index| bitmap[index] << 1 | carry(index));
+    truncate(&mut moved, len);
+    moved
+}
+
+pub fn count(words: &[u64]) -> usize {
+    vectorized!(_ => words.iter().map(|word| word.count_ones() as usize).sum())
+}
+
+/// Bits `start..start + len` of a byte string.
+#[inline]
+pub fn read(bytes: &[u8], start: usize, len: usize) -> Bitmap {
+    let mut bitmap = EMPTY;
+    let shift = start % 8;
+    for (index, word) in bitmap[..len.div_ceil(64)].iter_mut().enumerate() {
+        let offset = start / 8 + index * 8;
+        *word = load_word(bytes, offset) >> shift;
+        if shift != 0 {
+            *word |= load_word(bytes, offset + 8) << (64 - shift);
+        }
+    }
+    truncate(&mut bitmap, len);
+    bitmap
+}
+
+/// Calls `visit` with the index of each set bit, in order.
+#[inline(always)]
+pub fn for_each_set(words: &[u64], mut visit: impl FnMut(usize)) {
+    for (index, &word) in words.iter().enumerate() {
+        let mut rest = word;
+        while rest != 0 {
+            visit(index * 64 + rest.trailing_zeros() as usize);
+            rest &= rest - 1;
+        }
+    }
+}
+
+/// Hands the bits of `source`, in order, to the rows that are set in `targets`.
+pub fn deposit(source: &Bitmap, targets: &Bitmap) -> Bitmap {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = super::level().as_avx2() {
+        fearless_simd::kernel!(
+            fn with_bmi2(_avx2: Avx2, source: &Bitmap, targets: &Bitmap) -> Bitmap {
+                deposit_with(source, targets, |bits, targets| std::arch::x86_64::_pdep_u64(bits, targets))
+            }
+        );
+        return with_bmi2(avx2, source, targets);
+    }
+    deposit_with(source, targets, |mut bits, targets| {
+        let mut word = 0;
+        for_each_set(&[targets], |target| {
+            word |= (bits & 1) << target;
+            bits >>= 1;
+        });
+        word
+    })
+}
+
+#[inline(always)]
+fn deposit_with(source: &Bitmap, targets: &Bitmap, deposit_word: impl Fn(u64, u64) -> u64) -> Bitmap {
+    let mut out = EMPTY;
+    let mut used = 0;
+    for (word, &targets) in out.iter_mut().zip(targets) {
+        let next = source.get(used / 64 + 1).copied().unwrap_or(0);
+        let pair = u128::from(next) << 64 | u128::from(source[used / 64]);
+        *word = deposit_word((pair >> (used % 64)) as u64, targets);
+        used += targets.count_ones() as usize;
+    }
+    out
+}
+
+/// Gives each row the bit of its run. `starts` marks the first row of every run.
+pub fn repeat_over_runs(run_bits: &Bitmap, starts: &Bitmap, len: usize) -> Bitmap {
+    let flips = combine(run_bits, &delayed(run_bits, false, VECTOR_SIZE), |run, previous| run ^ previous);
+    let mut rows = deposit(&flips, starts);
+    vectorized!(_ => {
+        for word in &mut rows {
+            for shift in [1, 2, 4, 8, 16, 32] {
+                *word ^= *word << shift;
+            }
+        }
+    });
+    let mut carry = 0;
+    for word in &mut rows {
+        *word ^= carry;
+        carry = (*word as i64 >> 63) as u64;
+    }
+    truncate(&mut rows, len);
+    rows
+}

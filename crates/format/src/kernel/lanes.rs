@@ -1,0 +1,151 @@
+//! Kernels that move and compare unpacked values.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{u8x16, u8x32};
+use zerocopy::IntoBytes;
+
+use super::bitmap::{self, Bitmap};
+use super::packing::low_bits;
+use super::{Lane, vectorized};
+
+type Mask<S, T> = <<T as Lane>::Vector<S> as SimdBase<S>>::Mask;
+
+pub fn fill<T: Lane>(out: &mut [T], value: T) {
+    vectorized!(_ => out.fill(value));
+}
+
+/// Replaces each value by `value * factor + addend`.
+pub fn multiply_add<T: Lane>(values: &mut [T], factor: u64, addend: u64) {
+    vectorized!(_ => {
+        if factor == 1 {
+            values.iter_mut().for_each(|value| *value = T::truncate(value.word().wrapping_add(addend)));
+        } else {
+            for value in values {
+                *value = T::truncate(value.word().wrapping_mul(factor).wrapping_add(addend));
+            }
+        }
+    });
+}
+
+/// Whether every value is less than `limit`.
+pub fn all_below<T: Lane>(values: &[T], limit: usize) -> bool {
+    let largest = vectorized!(_ => values.iter().fold(T::truncate(0), |largest, &value| largest.max(value)));
+    values.is_empty() || largest.word() < limit as u64
+}
+
+/// Marks the values that are at most `limit`. `values` is `len` rounded up to a multiple of 64.
+pub fn at_most<T: Lane>(values: &[T], limit: T, len: usize) -> Bitmap {
+    let mut marks = bitmap::EMPTY;
+    vectorized!(simd => at_most_with(simd, values, limit, &mut marks));
+    bitmap::truncate(&mut marks, len);
+    marks
+}
+
+#[inline(always)]
+fn at_most_with<S: Simd, T: Lane>(simd: S, values: &[T], limit: T, marks: &mut Bitmap) {
+    let limit = T::Vector::<S>::splat(simd, limit);
+    for (word, values) in marks.iter_mut().zip(values.as_chunks::<64>().0) {
+        for (index, values) in values.chunks_exact(T::COUNT).enumerate() {
+            *word |=
+                T::Vector::<S>::from_slice(simd, values).simd_le(limit).to_bitmask() << (index * T::COUNT);
+        }
+    }
+}
+
+/// Overwrites the marked rows of `out` with `patches`, in order. `patches` is padded by a register.
+pub fn patch<T: Lane>(out: &mut [T], marks: &Bitmap, patches: &[T]) {
+    let done = if patches.len() < T::COUNT + out.len() / 32 { 0 } else { out.len() / 64 };
+    let mut next = 0;
+    if done > 0 {
+        next = vectorized!(simd => patch_with(simd, out, marks, patches));
+    }
+    bitmap::for_each_set(&marks[done..], |row| {
+        out[done * 64 + row] = patches[next];
+        next += 1;
+    });
+}
+
+#[inline(always)]
+fn patch_with<S: Simd, T: Lane>(simd: S, out: &mut [T], marks: &Bitmap, patches: &[T]) -> usize {
+    let mut next = 0;
+    for (out, &word) in out.as_chunks_mut::<64>().0.iter_mut().zip(marks) {
+        for (index, out) in out.chunks_exact_mut(T::COUNT).enumerate() {
+            let marks = word >> (index * T::COUNT) & low_bits(T::COUNT as u32);
+            T::Vector::<S>::from_slice(simd, &patches[next..next + T::COUNT])
+                .expand_merge(Mask::<S, T>::from_bitmask(simd, marks), T::Vector::<S>::from_slice(simd, out))
+                .store_slice(out);
+            next += marks.count_ones() as usize;
+        }
+    }
+    next
+}
+
+/// Moves the marked values to the front, and counts them. `values` has 64 values for each word of `marks`.
+pub fn compact<T: Lane>(values: &mut [T], marks: &[u64]) -> usize {
+    vectorized!(simd => compact_with(simd, values, marks))
+}
+
+#[inline(always)]
+fn compact_with<S: Simd, T: Lane>(simd: S, values: &mut [T], marks: &[u64]) -> usize {
+    let mut kept = 0;
+    for (word_index, &word) in marks.iter().enumerate() {
+        for first in (0..64).step_by(T::COUNT) {
+            let marks = word >> first & low_bits(T::COUNT as u32);
+            T::Vector::<S>::from_slice(simd, &values[word_index * 64 + first..][..T::COUNT])
+                .compress(Mask::<S, T>::from_bitmask(simd, marks))
+                .store_slice(&mut values[kept..kept + T::COUNT]);
+            kept += marks.count_ones() as usize;
+        }
+    }
+    kept
+}
+
+/// Repeats each of `runs` up to and including the next row marked in `ends`. `runs` is padded by 64 values.
+pub fn repeat_runs<T: Lane>(out: &mut [T], ends: &Bitmap, runs: &[T]) {
+    let (blocks, rest) = out.as_chunks_mut::<64>();
+    let mut run = vectorized!(simd => repeat_runs_with(simd, blocks, ends, runs));
+    for (row, slot) in rest.iter_mut().enumerate() {
+        *slot = runs[run];
+        run += (ends[blocks.len()] >> row & 1) as usize;
+    }
+}
+
+#[inline(always)]
+fn repeat_runs_with<S: Simd, T: Lane>(simd: S, blocks: &mut [[T; 64]], ends: &Bitmap, runs: &[T]) -> usize {
+    let step = const { if size_of::<T>() == 8 { 4 } else { 8 } };
+    let shuffles = const { &run_shuffles(size_of::<T>()) };
+    let mut run = 0;
+    for (block, &word) in blocks.iter_mut().zip(ends) {
+        if word == 0 {
+            block.fill(runs[run]);
+            continue;
+        }
+        for (index, out) in block.chunks_exact_mut(step).enumerate() {
+            let ends = word >> (index * step) & low_bits(step as u32);
+            let (shuffle, out) = (&shuffles[ends as usize], out.as_mut_bytes());
+            if size_of::<T>() >= 4 {
+                let values = u8x32::from_slice(simd, runs[run..run + step].as_bytes());
+                values.swizzle_dyn(u8x32::load_array_ref(simd, shuffle)).store_slice(out);
+            } else {
+                let values = u8x16::from_slice(simd, runs[run..run + 16 / size_of::<T>()].as_bytes());
+                let rows = values.swizzle_dyn_within_blocks(u8x16::from_slice(simd, &shuffle[..16]));
+                out.copy_from_slice(&rows.as_slice()[..out.len()]);
+            }
+            run += ends.count_ones() as usize;
+        }
+    }
+    run
+}
+
+/// For each pattern of run ends among eight rows, the byte shuffle that gives each row its run's value.
+const fn run_shuffles(lane_size: usize) -> [[u8; 32]; 256] {
+    let mut shuffles = [[0; 32]; 256];
+    let mut index = 0;
+    while index < 256 * 32 {
+        let (ends, byte) = (index / 32, index % 32);
+        let ended = (ends as u64 & ((1 << (byte / lane_size)) - 1)).count_ones() as usize;
+        shuffles[ends][byte] = (ended * lane_size + byte % lane_size) as u8;
+        index += 1;
+    }
+    shuffles
+}

@@ -1,0 +1,141 @@
+//! A set of rows: the NULLs of a chunk, the ends of its runs, or the places of its patches.
+
+use crate::error::{Error, Result};
+use crate::kernel::bitmap::{self, Bitmap};
+use crate::kernel::{packing, vectorized};
+use crate::wire::{self, Reader};
+
+const LIST: u8 = 0;
+const BITMAP: u8 = 1;
+/// A bitmap stores how many members precede each multiple of this many rows.
+const RANK_INTERVAL: usize = 512;
+
+#[derive(Debug)]
+pub struct Positions {
+    count: usize,
+    offset: usize,
+    form: Form,
+}
+
+#[derive(Debug)]
+enum Form {
+    List { width: u32 },
+    Bitmap { ranks_offset: usize },
+}
+
+/// The members among one vector's rows.
+pub struct Window {
+    pub marks: Bitmap,
+    /// How many members precede the vector.
+    pub rank: usize,
+}
+
+/// A list is slower to read than a bitmap, so it must be less than half the size.
+fn prefers_list(count: usize, row_count: usize) -> bool {
+    count * 32 <= row_count
+}
+
+fn list_width(row_count: usize) -> u32 {
+    packing::width_for(row_count as u64)
+}
+
+/// About how many bits `count` members among `row_count` rows take.
+pub fn size_bits(count: usize, row_count: usize) -> usize {
+    if prefers_list(count, row_count) { count * list_width(row_count) as usize } else { row_count * 17 / 16 }
+}
+
+/// Appends the set of rows marked in `words`, which has a bit for each of `row_count` rows.
+pub fn write(words: &[u64], row_count: usize, out: &mut Vec<u8>) {
+    let count = bitmap::count(words);
+    wire::put_unsigned(out, count as u64);
+    if prefers_list(count, row_count) {
+        out.push(LIST);
+        let mut rows = Vec::with_capacity(count);
+        bitmap::for_each_set(words, |row| rows.push(row as i64));
+        packing::pack(&rows, 0, list_width(row_count), out);
+    } else {
+        out.push(BITMAP);
+        let mut rank = 0;
+        for interval in words.chunks(RANK_INTERVAL / 64).take((row_count - 1) / RANK_INTERVAL) {
+            rank += bitmap::count(interval) as u32;
+            out.extend(rank.to_le_bytes());
+        }
+        out.extend(words.iter().flat_map(|word| word.to_le_bytes()).take(row_count.div_ceil(8)));
+    }
+}
+
+impl Positions {
+    pub fn parse(reader: &mut Reader<'_>, row_count: usize) -> Result<Self> {
+        let count = reader.count(row_count)?;
+        let (form, size) = match reader.byte()? {
+            LIST => {
+                let width = list_width(row_count);
+                (Form::List { width }, packing::packed_size(count, width))
+            }
+            BITMAP => {
+                let ranks_offset = reader.skip(row_count.saturating_sub(1) / RANK_INTERVAL * 4)?;
+                (Form::Bitmap { ranks_offset }, row_count.div_ceil(8))
+            }
+            id => return Err(Error::UnknownId { what: "row set", id }),
+        };
+        Ok(Self { count, offset: reader.skip(size)?, form })
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// How many members precede `row`.
+    #[inline]
+    pub fn rank(&self, bytes: &[u8], row: usize) -> usize {
+        let members = &bytes[self.offset..];
+        match self.form {
+            Form::List { width } => crate::partition_point(self.count, |index| {
+                (packing::get(members, width, index) as usize) < row
+            }),
+            Form::Bitmap { ranks_offset } => {
+                let interval = row / RANK_INTERVAL;
+                let stored =
+                    interval.checked_sub(1).map(|index| packing::get(&bytes[ranks_offset..], 32, index));
+                let mut rank = stored.unwrap_or(0) as usize;
+                if !row.is_multiple_of(RANK_INTERVAL) {
+                    vectorized!(_ => {
+                        for word in interval * RANK_INTERVAL / 64..row / 64 {
+                            rank += packing::load_word(members, word * 8).count_ones() as usize;
+                        }
+                        let last = packing::load_word(members, row / 64 * 8) & packing::low_bits(row as u32 % 64);
+                        rank += last.count_ones() as usize;
+                    });
+                }
+                rank
+            }
+        }
+    }
+
+    /// The rank of `row`, if it is a member.
+    #[inline]
+    pub fn find(&self, bytes: &[u8], row: usize) -> Option<usize> {
+        let members = &bytes[self.offset..];
+        match self.form {
+            Form::List { width } => Some(self.rank(bytes, row))
+                .filter(|&rank| rank < self.count && packing::get(members, width, rank) as usize == row),
+            Form::Bitmap { .. } => (packing::get(members, 1, row) != 0).then(|| self.rank(bytes, row)),
+        }
+    }
+
+    /// The members among rows `start..start + len`, which is at most a vector.
+    pub fn window(&self, bytes: &[u8], start: usize, len: usize) -> Window {
+        let members = &bytes[self.offset..];
+        let rank = self.rank(bytes, start);
+        let Form::List { width } = self.form else {
+            return Window { marks: bitmap::read(members, start, len), rank };
+        };
+        let mut marks = bitmap::EMPTY;
+        let rows = (rank..self.count)
+            .map(|index| (packing::get(members, width, index) as usize).wrapping_sub(start));
+        for row in rows.take_while(|&row| row < len) {
+            marks[row / 64] |= 1 << (row % 64);
+        }
+        Window { marks, rank }
+    }
+}
