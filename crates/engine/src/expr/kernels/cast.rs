@@ -1,0 +1,161 @@
+//! Casts among the number types, `boolean` and text.
+
+use std::io::Write;
+
+use super::arithmetic::{double, double_word, single, single_word};
+use super::loops::{EXACT_LIMIT, map_blocks, map_rows, whole_to_word};
+use super::numeric::{Decimal, map_decimals, round_words};
+use super::{Call, Outcome, Words};
+use crate::expr::Function;
+use crate::vector::{Bitmap, Form, LogicalType as Type, Vector};
+
+/// The powers of ten that a double holds exactly.
+const EXACT_POWERS: [f64; 23] = {
+    let mut powers = [1.0; 23];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10.0;
+        exponent += 1;
+    }
+    powers
+};
+
+pub fn apply(call: &Call<'_>, out: &mut Vector) -> Outcome {
+    let (from, input, rows) = (call.types[0], call.args[0], call.rows);
+    let (least, greatest) = call.ty.word_range();
+    match (from, call.ty) {
+        (Type::Numeric { .. }, Type::Text) => {
+            call.write_bytes(out, |_| 64, |row, text| Decimal::read(input, row)?.write_text(text))
+        }
+        (_, Type::Text) => call.write_bytes(out, |_| 20, |row, text| {
+            text.extend_from_slice(itoa::Buffer::new().format(input.words()[row]).as_bytes());
+            Some(())
+        }),
+        (Type::Text, Type::Numeric { .. }) => map_decimals(rows, out, |row| parse_decimal(input.bytes(row))),
+        (Type::Text, Type::Float64) => Ok(map_rows(rows, out.start_words(), |row| {
+            // A Decimal has no negative zero.
+            let text = input.bytes(row);
+            let number = parse_decimal(text).filter(|number| number.digits != 0 || text[0] != b'-')?;
+            decimal_to_float(number, Type::Float64)
+        })),
+        (Type::Text, _) => Ok(map_rows(rows, out.start_words(), |row| {
+            let number = parse_decimal(input.bytes(row)).filter(|number| number.scale == 0)?;
+            i64::try_from(number.digits).ok().filter(|word| (least..=greatest).contains(word))
+        })),
+        (Type::Float32 | Type::Float64, Type::Numeric { .. }) => {
+            map_decimals(rows, out, |row| float_to_decimal(from.float_of(input.words()[row]), from))
+        }
+        (_, Type::Numeric { .. }) => {
+            *out.start_decimal(0) = *input.words();
+            Ok(Bitmap::EMPTY)
+        }
+        (Type::Numeric { .. }, _) => Ok(from_numeric(call, out.start_words())),
+        _ => Ok(between_words(call, out.start_words())),
+    }
+}
+
+fn between_words(call: &Call<'_>, out: &mut Words) -> Bitmap {
+    let (args, rows) = (call.words(), call.rows);
+    let (least, greatest) = call.ty.word_range();
+    let round = move |number: f64| {
+        let whole = number.round_ties_even();
+        let word = whole_to_word(whole);
+        (word, (whole.abs() < EXACT_LIMIT as f64) & (word >= least) & (word <= greatest))
+    };
+    match (call.types[0], call.ty) {
+        (Type::Float32, Type::Float64) => map_blocks(args, rows, out, |a, _| (double_word(single(a)), true)),
+        (Type::Float64, Type::Float32) => map_blocks(args, rows, out, |a, _| {
+            let narrow = double(a) as f32;
+            (single_word(narrow), !narrow.is_infinite() & ((narrow != 0.0) | (double(a) == 0.0)))
+        }),
+        (Type::Float32, _) => map_blocks(args, rows, out, move |a, _| round(single(a))),
+        (Type::Float64, _) => map_blocks(args, rows, out, move |a, _| round(double(a))),
+        (_, Type::Float32) => map_blocks(args, rows, out, |a, _| (single_word(a as f32), true)),
+        (_, Type::Float64) => map_blocks(args, rows, out, |a, _| (double_word(a as f64), true)),
+        (_, Type::Bool) => map_blocks(args, rows, out, |a, _| ((a != 0).into(), true)),
+        _ => map_blocks(args, rows, out, move |a, _| (a, (a >= least) & (a <= greatest))),
+    }
+}
+
+fn from_numeric(call: &Call<'_>, out: &mut Words) -> Bitmap {
+    let (input, rows) = (call.args[0], call.rows);
+    let (least, greatest) = call.ty.word_range();
+    let rest = match (input.form(), call.ty) {
+        (Form::Decimal { scale: scale @ 0..23 }, Type::Float64) => {
+            let power = EXACT_POWERS[usize::from(scale)];
+            map_blocks(call.words(), rows, out, move |a, _| (double_word(a as f64 / power), a.unsigned_abs() < 1 << 53))
+        }
+        (Form::Decimal { scale }, ty) if ty.is_integer() => {
+            round_words(&Function::Round(0), input.words(), scale, 0, rows, out).unwrap_or(*rows)
+                | super::loops::test_blocks([out; 2], rows, move |a, _| (a < least) | (a > greatest))
+        }
+        _ => *rows,
+    };
+    map_rows(&rest, out, |row| {
+        let number = Decimal::read(input, row)?;
+        if call.ty.is_float() {
+            return decimal_to_float(number, call.ty);
+        }
+        i64::try_from(number.digits_at(0)?).ok().filter(|word| (least..=greatest).contains(word))
+    })
+}
+
+/// The nearest float, as PostgreSQL finds by printing the number and reading it back.
+fn decimal_to_float(number: Decimal, ty: Type) -> Option<i64> {
+    if let (Type::Float64, 0..0x20_0000_0000_0000, Some(power)) =
+        (ty, number.digits.unsigned_abs(), EXACT_POWERS.get(usize::from(number.scale)))
+    {
+        return Some(double_word(number.digits as i64 as f64 / power));
+    }
+    let mut buffer = [0; 48];
+    let text = print(&mut buffer, format_args!("{}e-{}", number.digits, number.scale))?;
+    if ty == Type::Float32 {
+        text.parse().ok().filter(|float: &f32| float.is_normal() || number.digits == 0).map(single_word)
+    } else {
+        text.parse().ok().filter(|float: &f64| float.is_normal() || number.digits == 0).map(double_word)
+    }
+}
+
+/// PostgreSQL keeps 15 significant digits of a `float8` and 6 of a `float4`, without trailing zeros.
+fn float_to_decimal(number: f64, ty: Type) -> Option<Decimal> {
+    if ty == Type::Float64 {
+        // A decimal of at most 15 digits that converts to this double is also what the double prints as.
+        for (scale, power) in EXACT_POWERS.into_iter().enumerate().take(7) {
+            let digits = (number * power).round_ties_even();
+            if digits.abs() < 1e15 && digits / power == number {
+                return Some(Decimal { digits: (digits as i64).into(), scale: scale as u16 });
+            }
+        }
+    }
+    let decimals = if ty == Type::Float32 { 5 } else { 14 };
+    let mut buffer = [0; 48];
+    let (mantissa, exponent) = print(&mut buffer, format_args!("{number:.decimals$e}"))?.split_once('e')?;
+    let mantissa = parse_decimal(mantissa.trim_end_matches('0').trim_end_matches('.').as_bytes())?;
+    let scale = i32::from(mantissa.scale) - exponent.parse::<i32>().ok()?;
+    let digits = Decimal { scale: 0, ..mantissa }.digits_at((-scale).max(0) as u16)?;
+    Some(Decimal { digits, scale: scale.max(0) as u16 })
+}
+
+fn print<'a>(buffer: &'a mut [u8; 48], arguments: std::fmt::Arguments<'_>) -> Option<&'a str> {
+    let mut rest = &mut buffer[..];
+    rest.write_fmt(arguments).ok()?;
+    let size = 48 - rest.len();
+    str::from_utf8(&buffer[..size]).ok()
+}
+
+/// Only the plainest spelling: an optional minus, digits, and perhaps a point with more digits.
+fn parse_decimal(text: &[u8]) -> Option<Decimal> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    if unsigned.len() > 38 || !unsigned.first()?.is_ascii_digit() || !unsigned.last()?.is_ascii_digit() {
+        return None;
+    }
+    let mut number = Decimal::default();
+    for (position, &byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => number.digits = number.digits * 10 + i128::from(byte - b'0'),
+            b'.' if number.scale == 0 => number.scale = (unsigned.len() - position - 1) as u16,
+            _ => return None,
+        }
+    }
+    Some(if unsigned.len() < text.len() { Decimal { digits: -number.digits, ..number } } else { number })
+}

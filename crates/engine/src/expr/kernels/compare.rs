@@ -1,0 +1,145 @@
+//! Comparisons and `IN`.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::arithmetic::{double, single};
+use super::key::write_key;
+use super::loops::{multiply, test_blocks};
+use super::numeric::{Decimal, factors, scales};
+use super::{Outcome, Words};
+use crate::expr::Comparison;
+use crate::vector::{Bitmap, Collation, Form, LogicalType, Scalar, Vector, compare_bytes, float_rank, word_rank};
+
+/// Up to this many words, comparing with each beats hashing.
+const MAX_LINEAR_WORDS: usize = 12;
+
+/// The rows, in which neither side is NULL, for which the comparison holds.
+pub fn compare(
+    ty: LogicalType,
+    comparison: Comparison,
+    collation: &Collation,
+    sides: [&Vector; 2],
+    rows: &Bitmap,
+    scratch: &mut [Vector],
+) -> Outcome {
+    if rows.is_empty() {
+        return Ok(Bitmap::EMPTY);
+    }
+    let words = || sides.map(Vector::words);
+    match ty {
+        LogicalType::Float32 => return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(single(word)))),
+        LogicalType::Float64 => return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(double(word)))),
+        _ if ty.is_word() || scales(sides).is_some_and(|[left, right]| left == right) => {
+            return Ok(by_rank(comparison, words(), rows, |word, _| word));
+        }
+        _ => {}
+    }
+    if let Some(factors) = scales(sides).and_then(|[left, right]| factors(left, right))
+        && test_blocks(words(), rows, move |a, b| !(multiply(a, factors[0]).1 & multiply(b, factors[1]).1)).is_empty()
+    {
+        return Ok(by_rank(comparison, words(), rows, move |word, side| word.wrapping_mul(factors[side])));
+    }
+    let [left_scratch, right_scratch, ..] = scratch else { unreachable!("each argument has one") };
+    let (left, right) = (sides[0].as_bytes(rows, left_scratch)?, sides[1].as_bytes(rows, right_scratch)?);
+    if comparison.is_equality() && ty.has_bitwise_equality() {
+        let equal = rows.filter(|row| left.bytes(row) == right.bytes(row));
+        return Ok(if comparison == Comparison::Equal { equal } else { *rows - equal });
+    }
+    let collation = if comparison.is_equality() { &Collation::Bytewise } else { collation };
+    Ok(rows.filter(|row| comparison.holds(compare_bytes(ty, collation, left.bytes(row), right.bytes(row)))))
+}
+
+/// `rank` is given a word and the side, 0 or 1, that it is from.
+fn by_rank(
+    comparison: Comparison,
+    words: [&Words; 2],
+    rows: &Bitmap,
+    rank: impl Fn(i64, usize) -> i64 + Copy,
+) -> Bitmap {
+    use Comparison::*;
+    let passed = match comparison {
+        Equal | NotEqual => test_blocks(words, rows, move |a, b| rank(a, 0) == rank(b, 1)),
+        Less | GreaterOrEqual => test_blocks(words, rows, move |a, b| rank(a, 0) < rank(b, 1)),
+        Greater | LessOrEqual => test_blocks(words, rows, move |a, b| rank(a, 0) > rank(b, 1)),
+    };
+    if matches!(comparison, Equal | Less | Greater) { passed } else { *rows - passed }
+}
+
+/// The values of an `IN` list, prepared for the form that the tested vectors have.
+pub struct ValueSet {
+    ty: LogicalType,
+    values: Arc<[Scalar]>,
+    form: Option<Form>,
+    ranks: HashSet<i64>,
+    keys: HashSet<Vec<u8>>,
+}
+
+impl ValueSet {
+    pub fn new(ty: LogicalType, values: &Arc<[Scalar]>) -> Self {
+        Self { ty, values: Arc::clone(values), form: None, ranks: HashSet::default(), keys: HashSet::default() }
+    }
+
+    /// The rows, none of them NULL, whose values are in the set.
+    pub fn filter(&mut self, input: &Vector, rows: &Bitmap, scratch: &mut Vector) -> Outcome {
+        if rows.is_empty() {
+            return Ok(Bitmap::EMPTY);
+        }
+        let input = if input.dictionary().is_some() { input.as_bytes(rows, scratch)? } else { input };
+        if self.form != Some(input.form()) {
+            self.prepare(input.form());
+        }
+        if input.form() == Form::Bytes {
+            let mut key = Vec::new();
+            return Ok(rows.filter(|row| {
+                key.clear();
+                write_key(self.ty, input.bytes(row), &mut key);
+                self.keys.contains(&key)
+            }));
+        }
+        let words = input.words();
+        if self.ranks.len() > MAX_LINEAR_WORDS || self.ty.is_float() {
+            return Ok(rows.filter(|row| self.ranks.contains(&word_rank(self.ty, words[row]))));
+        }
+        let equal_to = |rank| test_blocks([words; 2], rows, move |word, _| word == rank);
+        Ok(self.ranks.iter().fold(Bitmap::EMPTY, |found, &rank| found | equal_to(rank)))
+    }
+
+    fn prepare(&mut self, form: Form) {
+        self.form = Some(form);
+        self.ranks.clear();
+        self.keys.clear();
+        for value in self.values.iter() {
+            match (value, form) {
+                (Scalar::Word(word), _) => self.ranks.extend([word_rank(self.ty, *word)]),
+                (Scalar::Bytes(payload), Form::Decimal { scale }) => self.ranks.extend(scaled_word(payload, scale)),
+                (Scalar::Bytes(bytes), _) => {
+                    let mut key = Vec::new();
+                    write_key(self.ty, bytes, &mut key);
+                    self.keys.insert(key);
+                }
+                (Scalar::Null, _) => {}
+            }
+        }
+    }
+}
+
+/// The word that equals a `numeric` at the given scale, if any does.
+fn scaled_word(payload: &[u8], scale: u8) -> Option<i64> {
+    // The payload's own display scale may be too long to parse, so the candidate is built from its digits.
+    let parts = crate::vector::NumericParts::of(payload);
+    let digits = parts.digits.as_chunks().0;
+    let whole = digits.iter().try_fold(0i128, |sum, &digit| {
+        sum.checked_mul(10_000)?.checked_add(u16::from_le_bytes(digit).into())
+    })?;
+    let exponent = 4 * (i32::from(parts.weight) + 1 - digits.len() as i32) + i32::from(scale);
+    let power = Decimal { digits: 1, scale: 0 }.digits_at(exponent.unsigned_abs().try_into().ok()?);
+    let magnitude = match parts.class {
+        0 => 0,
+        -1 | 1 if exponent >= 0 => whole.checked_mul(power?)?,
+        -1 | 1 if whole % power? == 0 => whole / power?,
+        _ => return None,
+    };
+    (magnitude * i128::from(parts.class)).try_into().ok()
+}

@@ -1,0 +1,229 @@
+//! `numeric` arithmetic: on whole vectors of scaled words where they suffice, else row by row in 128 bits.
+
+use std::io::Write;
+
+use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
+
+use super::loops::{self, EXACT_LIMIT, map_blocks, whole_to_word};
+use super::{Call, Outcome, Words};
+use crate::expr::Function;
+use crate::vector::{BATCH_ROWS, Bitmap, Form, Vector};
+
+/// The scale beyond which PostgreSQL starts to round quotients; products go further.
+const MAX_SCALE: u16 = 1000;
+
+/// The finite value `digits / 10^scale`, displayed with `scale` decimals.
+#[derive(Clone, Copy, Default)]
+pub struct Decimal {
+    pub digits: i128,
+    pub scale: u16,
+}
+
+impl Decimal {
+    #[inline]
+    pub fn read(vector: &Vector, row: usize) -> Option<Self> {
+        match vector.form() {
+            Form::Decimal { scale } => Some(Self { digits: vector.words()[row].into(), scale: scale.into() }),
+            _ => Self::parse(vector.bytes(row)),
+        }
+    }
+
+    #[inline]
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        numeric::parse(payload).map(|(digits, scale)| Self { digits, scale })
+    }
+
+    /// The digits at another scale, rounded half away from zero.
+    #[inline]
+    pub fn digits_at(self, scale: u16) -> Option<i128> {
+        match scale.checked_sub(self.scale) {
+            Some(0) => Some(self.digits),
+            Some(added) => self.digits.checked_mul(power_of_ten(added)?),
+            None => divide_rounding(self.digits, power_of_ten(self.scale - scale)?),
+        }
+    }
+
+    /// Appends what `numeric_out` gives.
+    pub fn write_text(self, out: &mut Vec<u8>) -> Option<()> {
+        let sign = if self.digits < 0 { "-" } else { "" };
+        let width = usize::from(self.scale) + 1;
+        write!(out, "{sign}{:0width$}", self.digits.unsigned_abs()).ok()?;
+        if self.scale > 0 {
+            out.insert(out.len() - usize::from(self.scale), b'.');
+        }
+        Some(())
+    }
+
+    fn divide(self, divisor: Self) -> Option<Self> {
+        // PostgreSQL estimates the quotient's size from the leading digits, to give it 16 significant ones.
+        let ((weight, first), (divisor_weight, divisor_first)) = (self.leading_digit(), divisor.leading_digit());
+        let quotient_weight = weight - divisor_weight - i32::from(first <= divisor_first);
+        let scale = ((16 - 4 * quotient_weight).max(0) as u16).max(self.scale).max(divisor.scale);
+        let dividend = self.digits_at(scale.checked_add(divisor.scale)?)?;
+        Some(Self { digits: divide_rounding(dividend, divisor.digits)?, scale })
+    }
+
+    /// The first base-10,000 digit that is not zero, after its weight.
+    fn leading_digit(self) -> (i32, u128) {
+        let magnitude = self.digits.unsigned_abs();
+        let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
+        let Some(log) = log else { return (0, 0) };
+        let weight = (log as i32 - i32::from(self.scale)).div_euclid(4);
+        let exponent = 4 * weight + i32::from(self.scale);
+        let power = POWERS_OF_TEN[exponent.unsigned_abs() as usize] as u128;
+        (weight, if exponent < 0 { magnitude * power } else { magnitude / power })
+    }
+}
+
+fn power_of_ten(exponent: u16) -> Option<i128> {
+    POWERS_OF_TEN.get(usize::from(exponent)).copied()
+}
+
+pub fn word_power_of_ten(exponent: u8) -> Option<i64> {
+    power_of_ten(exponent.into())?.try_into().ok()
+}
+
+#[inline]
+fn divide_rounding(dividend: i128, divisor: i128) -> Option<i128> {
+    let (dividend_size, divisor_size) = (dividend.unsigned_abs(), divisor.unsigned_abs());
+    let size = i128::try_from((dividend_size + divisor_size / 2).checked_div(divisor_size)?).ok()?;
+    Some(if (dividend < 0) == (divisor < 0) { size } else { -size })
+}
+
+pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome {
+    if on_words(function, call, out).is_some() {
+        return Ok(Bitmap::EMPTY);
+    }
+    let (left, right) = (call.args[0], call.args[call.args.len() - 1]);
+    map_decimals(call.rows, out, |row| {
+        let first = Decimal::read(left, row)?;
+        let second = if call.args.len() > 1 { Decimal::read(right, row)? } else { first };
+        on_decimals(function, first, second).filter(|result| result.scale <= MAX_SCALE)
+    })
+}
+
+/// Starts `out` as scaled words if the results allow, else as payloads.
+pub fn map_decimals(rows: &Bitmap, out: &mut Vector, mut compute: impl FnMut(usize) -> Option<Decimal>) -> Outcome {
+    let mut results = [Decimal::default(); BATCH_ROWS];
+    let computed = rows.filter(|row| compute(row).map(|result| results[row] = result).is_some());
+    let scale = computed.iter().next().map_or(0, |row| results[row].scale);
+    let is_narrow = |row: usize| results[row].scale == scale && i64::try_from(results[row].digits).is_ok();
+    if let Ok(scale) = u8::try_from(scale)
+        && computed.iter().all(is_narrow)
+    {
+        let words = out.start_decimal(scale);
+        computed.iter().for_each(|row| words[row] = results[row].digits as i64);
+    } else {
+        out.start_bytes();
+        computed.iter().try_for_each(|row| out.set_numeric(row, results[row].digits, results[row].scale))?;
+    }
+    Ok(*rows - computed)
+}
+
+fn on_decimals(function: &Function, left: Decimal, right: Decimal) -> Option<Decimal> {
+    let common = left.scale.max(right.scale);
+    let aligned = |combine: fn(i128, i128) -> Option<i128>| combine(left.digits_at(common)?, right.digits_at(common)?);
+    let (digits, scale) = match *function {
+        Function::Add => (aligned(i128::checked_add)?, common),
+        Function::Subtract => (aligned(i128::checked_sub)?, common),
+        Function::Modulo => (aligned(i128::checked_rem)?, common),
+        Function::Multiply => (left.digits.checked_mul(right.digits)?, left.scale + right.scale),
+        Function::Divide => return left.divide(right),
+        Function::Negate => (left.digits.checked_neg()?, left.scale),
+        Function::Abs => (left.digits.checked_abs()?, left.scale),
+        Function::Sign => (left.digits.signum(), 0),
+        Function::Floor => (left.digits.div_euclid(power_of_ten(left.scale)?), 0),
+        Function::Ceil => (-left.digits.checked_neg()?.div_euclid(power_of_ten(left.scale)?), 0),
+        Function::Truncate(scale) if u16::from(scale) < left.scale => {
+            (left.digits / power_of_ten(left.scale - u16::from(scale))?, scale.into())
+        }
+        Function::Round(scale) | Function::Truncate(scale) => (left.digits_at(scale.into())?, scale.into()),
+        Function::Rescale { precision, scale } => {
+            let limit = power_of_ten(precision.into()).unwrap_or(i128::MAX).unsigned_abs();
+            (left.digits_at(scale.into()).filter(|digits| digits.unsigned_abs() < limit)?, scale.into())
+        }
+        _ => unreachable!("{function:?} is no numeric function"),
+    };
+    Some(Decimal { digits, scale })
+}
+
+/// Computes every row, or gives up.
+fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()> {
+    let sides = [call.args[0], call.args[call.args.len() - 1]];
+    let ([scale, right_scale], rows) = (scales(sides)?, call.rows);
+    let args = call.words();
+    let declined = match *function {
+        Function::Add | Function::Subtract if scale != right_scale => {
+            let [left_factor, right_factor] = factors(scale, right_scale)?;
+            let right_factor = if *function == Function::Add { right_factor } else { -right_factor };
+            let out = out.start_decimal(scale.max(right_scale));
+            map_blocks(args, rows, out, move |a, b| scaled_sum(a, left_factor, b, right_factor))
+        }
+        Function::Add => map_blocks(args, rows, out.start_decimal(scale), loops::add),
+        Function::Subtract => map_blocks(args, rows, out.start_decimal(scale), loops::subtract),
+        Function::Multiply => {
+            map_blocks(args, rows, out.start_decimal(scale.checked_add(right_scale)?), loops::multiply)
+        }
+        Function::Negate => map_blocks(args, rows, out.start_decimal(scale), |a, _| loops::subtract(0, a)),
+        Function::Abs => map_blocks(args, rows, out.start_decimal(scale), |a, _| (a.wrapping_abs(), a != i64::MIN)),
+        Function::Ceil | Function::Floor => round_words(function, args[0], scale, 0, rows, out.start_decimal(0))?,
+        Function::Round(target) | Function::Truncate(target) => {
+            round_words(function, args[0], scale, target, rows, out.start_decimal(target))?
+        }
+        Function::Rescale { precision, scale: target } => {
+            let limit = word_power_of_ten(precision).unwrap_or(i64::MAX).unsigned_abs();
+            let out = out.start_decimal(target);
+            round_words(function, args[0], scale, target, rows, out)?
+                | loops::test_blocks([out; 2], rows, move |a, _| a.unsigned_abs() >= limit)
+        }
+        _ => return None,
+    };
+    declined.is_empty().then_some(())
+}
+
+/// Changes the scale of words, rounding as `function` does. Returns the rows that were too large.
+pub fn round_words(
+    function: &Function,
+    words: &Words,
+    scale: u8,
+    target: u8,
+    rows: &Bitmap,
+    out: &mut Words,
+) -> Option<Bitmap> {
+    let power = word_power_of_ten(scale.abs_diff(target))?;
+    if target >= scale {
+        return Some(map_blocks([words; 2], rows, out, move |a, _| loops::multiply(a, power)));
+    }
+    // Each way to round is truncation after a push away from zero, which may depend on the sign.
+    let (up, down) = match function {
+        Function::Truncate(_) => (0, 0),
+        Function::Ceil => (power - 1, 0),
+        Function::Floor => (0, 1 - power),
+        _ => (power / 2, -power / 2),
+    };
+    Some(map_blocks([words; 2], rows, out, move |a, _| {
+        let pushed = a.wrapping_add(if a < 0 { down } else { up });
+        let valid = a.unsigned_abs() | pushed.unsigned_abs() < EXACT_LIMIT;
+        (whole_to_word((pushed as f64 / power as f64).trunc()), valid)
+    }))
+}
+
+pub fn scales(sides: [&Vector; 2]) -> Option<[u8; 2]> {
+    match sides.map(Vector::form) {
+        [Form::Decimal { scale: left }, Form::Decimal { scale: right }] => Some([left, right]),
+        _ => None,
+    }
+}
+
+/// What to multiply two numbers' words by to bring them to the greater of their scales.
+pub fn factors(left: u8, right: u8) -> Option<[i64; 2]> {
+    Some([word_power_of_ten(right.saturating_sub(left))?, word_power_of_ten(left.saturating_sub(right))?])
+}
+
+#[inline(always)]
+fn scaled_sum(left: i64, left_factor: i64, right: i64, right_factor: i64) -> (i64, bool) {
+    let ((left, left_valid), (right, right_valid)) =
+        (loops::multiply(left, left_factor), loops::multiply(right, right_factor));
+    let (sum, valid) = loops::add(left, right);
+    (sum, valid & left_valid & right_valid)
+}

@@ -1,0 +1,40 @@
+//! A time zone's offsets from UTC, copied out of PostgreSQL. All quantities are microseconds.
+
+use std::ops::Range;
+
+use crate::vector::Interval;
+
+pub struct TimeZone {
+    /// `offsets[i]` holds from `boundaries[i]` up to `boundaries[i + 1]`. Outside these, nothing is known.
+    boundaries: Vec<i64>,
+    offsets: Vec<i64>,
+}
+
+impl TimeZone {
+    /// From the ascending instants at which each offset east of UTC starts, and the end of the last.
+    pub fn new(changes: &[(i64, i64)], end: i64) -> Self {
+        let (mut boundaries, offsets): (Vec<_>, _) = changes.iter().copied().unzip();
+        boundaries.push(end);
+        Self { boundaries, offsets }
+    }
+
+    /// The offset at an instant, and the period for which it holds.
+    pub(super) fn period(&self, instant: i64) -> Option<(i64, Range<i64>)> {
+        let index = self.boundaries.partition_point(|&boundary| boundary <= instant).checked_sub(1)?;
+        Some((*self.offsets.get(index)?, self.boundaries[index]..self.boundaries[index + 1]))
+    }
+
+    pub(super) fn to_local(&self, instant: i64) -> Option<i64> {
+        instant.checked_add(self.period(instant)?.0)
+    }
+
+    /// As in PostgreSQL, a time that was skipped takes the earlier offset, and one that came twice the later.
+    pub(super) fn to_instant(&self, local: i64) -> Option<i64> {
+        let (before, period) = self.period(local.checked_sub(Interval::MICROSECONDS_PER_DAY)?)?;
+        if period.end.saturating_sub(local) > Interval::MICROSECONDS_PER_DAY {
+            return Some(local - before);
+        }
+        let (after, _) = self.period(period.end)?;
+        Some(if local - after >= period.end { local - after } else { local - before })
+    }
+}

@@ -1,0 +1,121 @@
+//! A set of rows of one batch: a selection, or the rows that are NULL.
+
+use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
+
+use super::BATCH_ROWS;
+
+const WORD_COUNT: usize = BATCH_ROWS / 64;
+
+/// Bit `row % 64` of word `row / 64` stands for `row`. `a - b` is the rows of `a` that are not in `b`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bitmap(pub [u64; WORD_COUNT]);
+
+impl Bitmap {
+    pub const EMPTY: Self = Self([0; WORD_COUNT]);
+    pub const FULL: Self = Self([u64::MAX; WORD_COUNT]);
+
+    /// The rows `0..row_count`.
+    #[inline]
+    pub fn first(row_count: usize) -> Self {
+        if row_count >= BATCH_ROWS {
+            return Self::FULL;
+        }
+        let mut bitmap = Self::EMPTY;
+        bitmap.0[..row_count / 64].fill(u64::MAX);
+        bitmap.0[row_count / 64] = (1 << (row_count % 64)) - 1;
+        bitmap
+    }
+
+    #[inline]
+    pub fn contains(&self, row: usize) -> bool {
+        self.0[row / 64] >> (row % 64) & 1 != 0
+    }
+
+    #[inline]
+    pub fn insert(&mut self, row: usize) {
+        self.0[row / 64] |= 1 << (row % 64);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, row: usize) {
+        self.0[row / 64] &= !(1 << (row % 64));
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().fold(0, |any, word| any | word) == 0
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// The rows in ascending order.
+    #[inline]
+    pub fn iter(&self) -> Rows<'_> {
+        Rows { words: &self.0, index: 0, bits: self.0[0] }
+    }
+
+    /// The rows of this set that pass `test`.
+    #[inline]
+    pub fn filter(&self, mut test: impl FnMut(usize) -> bool) -> Self {
+        let mut passed = Self::EMPTY;
+        for (index, (&word, passed)) in self.0.iter().zip(&mut passed.0).enumerate() {
+            let mut bits = word;
+            while bits != 0 {
+                let bit = bits.trailing_zeros();
+                *passed |= u64::from(test(index * 64 + bit as usize)) << bit;
+                bits &= bits - 1;
+            }
+        }
+        passed
+    }
+}
+
+pub struct Rows<'a> {
+    words: &'a [u64; WORD_COUNT],
+    index: usize,
+    bits: u64,
+}
+
+impl Iterator for Rows<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        while self.bits == 0 {
+            self.index += 1;
+            self.bits = *self.words.get(self.index)?;
+        }
+        let row = self.index * 64 + self.bits.trailing_zeros() as usize;
+        self.bits &= self.bits - 1;
+        // The remainder changes nothing, but spares callers a bounds check.
+        Some(row % BATCH_ROWS)
+    }
+}
+
+macro_rules! set_operator {
+    ($operator:ident::$method:ident, $assigning:ident::$assign:ident, $combine:expr) => {
+        impl $operator for Bitmap {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                let combine: fn(u64, u64) -> u64 = $combine;
+                Self(std::array::from_fn(|index| combine(self.0[index], other.0[index])))
+            }
+        }
+
+        impl $assigning for Bitmap {
+            #[inline]
+            fn $assign(&mut self, other: Self) {
+                *self = self.$method(other);
+            }
+        }
+    };
+}
+
+set_operator!(BitAnd::bitand, BitAndAssign::bitand_assign, |a, b| a & b);
+set_operator!(BitOr::bitor, BitOrAssign::bitor_assign, |a, b| a | b);
+set_operator!(Sub::sub, SubAssign::sub_assign, |a, b| a & !b);

@@ -1,0 +1,367 @@
+//! One column of one batch.
+//!
+//! A vector does not know which of its rows are in use: a [`Bitmap`] travels beside it. Rows outside that
+//! selection, and NULL rows, hold arbitrary words and codes. Buffers are kept from batch to batch.
+
+use std::sync::Arc;
+
+use pgcolumnar_format::numeric;
+
+use super::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, LogicalType, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Words,
+    /// Finite `numeric` values of one display scale: each is its word divided by 10 to that power.
+    Decimal {
+        scale: u8,
+    },
+    Bytes,
+    /// Codes into a [`Dictionary`] of byte strings.
+    Dictionary,
+}
+
+/// Aligned so that no SIMD load straddles two cache lines.
+#[repr(align(64))]
+struct Aligned<T>([T; BATCH_ROWS]);
+
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+/// An array of a batch's length that is allocated when it is first written.
+struct Lane<T>(Option<Box<Aligned<T>>>);
+
+impl<T: Copy + Default> Lane<T> {
+    #[inline]
+    fn get(&self) -> &[T; BATCH_ROWS] {
+        &self.0.as_ref().expect("the vector has another form").0
+    }
+
+    #[inline]
+    fn get_mut(&mut self) -> &mut [T; BATCH_ROWS] {
+        &mut self.0.get_or_insert_with(Self::allocate).0
+    }
+
+    #[cold]
+    fn allocate() -> Box<Aligned<T>> {
+        Box::new(Aligned([T::default(); BATCH_ROWS]))
+    }
+}
+
+pub struct Vector {
+    form: Form,
+    constant: bool,
+    nulls: Bitmap,
+    words: Lane<i64>,
+    codes: Lane<u32>,
+    spans: Lane<Span>,
+    /// The bytes that `spans` point into.
+    heap: Entries,
+    dictionary: Option<Arc<Dictionary>>,
+}
+
+impl Default for Vector {
+    fn default() -> Self {
+        Self {
+            form: Form::Words,
+            constant: false,
+            nulls: Bitmap::EMPTY,
+            words: Lane(None),
+            codes: Lane(None),
+            spans: Lane(None),
+            heap: Entries::default(),
+            dictionary: None,
+        }
+    }
+}
+
+/// Reading.
+impl Vector {
+    #[inline]
+    pub fn form(&self) -> Form {
+        self.form
+    }
+
+    /// Whether every row is known to be the same. All rows are filled in even so: heeding this is optional.
+    #[inline]
+    pub fn is_constant(&self) -> bool {
+        self.constant
+    }
+
+    #[inline]
+    pub fn nulls(&self) -> &Bitmap {
+        &self.nulls
+    }
+
+    /// For the forms `Words` and `Decimal`.
+    #[inline]
+    pub fn words(&self) -> &[i64; BATCH_ROWS] {
+        self.words.get()
+    }
+
+    /// For the form `Dictionary`.
+    #[inline]
+    pub fn codes(&self) -> &[u32; BATCH_ROWS] {
+        self.codes.get()
+    }
+
+    /// Set exactly when the form is `Dictionary`.
+    #[inline]
+    pub fn dictionary(&self) -> Option<&Arc<Dictionary>> {
+        self.dictionary.as_ref()
+    }
+
+    /// For the form `Bytes`.
+    #[inline]
+    pub fn bytes(&self, row: usize) -> &[u8] {
+        let span = self.spans.get()[row];
+        &self.heap.bytes[span.start as usize..span.end as usize]
+    }
+
+    /// For the form `Bytes`: the strings of rows 0, 1, 2 and so on, if `fill_bytes` laid them end to end.
+    pub fn contiguous(&self) -> Option<&Entries> {
+        (self.heap.offsets.len() > 1).then_some(&self.heap)
+    }
+
+    /// One row in its stored form, whatever the vector's.
+    #[inline]
+    pub fn value<'a>(&'a self, row: usize, scratch: &'a mut Entries) -> Result<Value<'a>, EvalError> {
+        if self.nulls.contains(row) {
+            return Ok(Value::Null);
+        }
+        Ok(match (self.form, &self.dictionary) {
+            (_, Some(dictionary)) => Value::Bytes(dictionary.entry(self.codes()[row], scratch)?),
+            (Form::Words, _) => Value::Word(self.words()[row]),
+            (Form::Decimal { scale }, _) => {
+                scratch.clear();
+                numeric::write(self.words()[row].into(), scale.into(), &mut scratch.bytes);
+                Value::Bytes(&scratch.bytes)
+            }
+            _ => Value::Bytes(self.bytes(row)),
+        })
+    }
+}
+
+/// Writing. Each `start_` method begins a new batch, without NULLs.
+impl Vector {
+    #[inline]
+    fn start(&mut self, form: Form) {
+        self.form = form;
+        self.constant = false;
+        self.nulls = Bitmap::EMPTY;
+        self.dictionary = None;
+    }
+
+    #[inline]
+    pub fn start_words(&mut self) -> &mut [i64; BATCH_ROWS] {
+        self.start(Form::Words);
+        self.words.get_mut()
+    }
+
+    #[inline]
+    pub fn start_decimal(&mut self, scale: u8) -> &mut [i64; BATCH_ROWS] {
+        self.start(Form::Decimal { scale });
+        self.words.get_mut()
+    }
+
+    #[inline]
+    pub fn start_codes(&mut self, dictionary: &Arc<Dictionary>) -> &mut [u32; BATCH_ROWS] {
+        let kept = self.dictionary.take().filter(|old| Arc::ptr_eq(old, dictionary));
+        self.start(Form::Dictionary);
+        self.dictionary = kept.or_else(|| Some(Arc::clone(dictionary)));
+        self.codes.get_mut()
+    }
+
+    /// Every row starts as the empty string.
+    pub fn start_bytes(&mut self) {
+        self.start(Form::Bytes);
+        self.heap.clear();
+        self.spans.get_mut().fill(Span::default());
+    }
+
+    /// Starts the form that takes any value of the type through [`Self::set`].
+    pub fn start_values(&mut self, ty: LogicalType) {
+        if ty.is_word() {
+            self.start_words();
+        } else {
+            self.start_bytes();
+        }
+    }
+
+    /// Starts the form `Bytes`, with the entries that `fill` appends as rows 0, 1, 2 and so on.
+    pub fn fill_bytes(
+        &mut self,
+        fill: impl FnOnce(&mut Entries) -> Result<(), EvalError>,
+    ) -> Result<(), EvalError> {
+        self.start_bytes();
+        fill(&mut self.heap)?;
+        let mut start = 0;
+        for (span, &end) in self.spans.get_mut().iter_mut().zip(&self.heap.offsets[1..]) {
+            *span = Span { start, end };
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// Makes every row `value`.
+    pub fn fill_constant(&mut self, ty: LogicalType, value: Value<'_>) -> Result<(), EvalError> {
+        match value {
+            Value::Null => {
+                self.start_values(ty);
+                self.nulls = Bitmap::FULL;
+            }
+            Value::Word(word) => self.start_words().fill(word),
+            Value::Bytes(bytes) => match ty.is_numeric().then(|| narrow_decimal(bytes)).flatten() {
+                Some((word, scale)) => self.start_decimal(scale).fill(word),
+                None => {
+                    self.start_bytes();
+                    self.set_bytes(0, bytes)?;
+                    let spans = self.spans.get_mut();
+                    let span = spans[0];
+                    spans.fill(span);
+                }
+            },
+        }
+        self.constant = true;
+        Ok(())
+    }
+
+    /// Declares that the rows just written are all the same.
+    pub fn mark_constant(&mut self) {
+        self.constant = true;
+    }
+
+    #[inline]
+    pub fn nulls_mut(&mut self) -> &mut Bitmap {
+        &mut self.nulls
+    }
+
+    #[inline]
+    pub fn words_mut(&mut self) -> &mut [i64; BATCH_ROWS] {
+        self.words.get_mut()
+    }
+
+    /// For the form `Bytes`. Rows may be set in any order.
+    #[inline]
+    pub fn set_bytes(&mut self, row: usize, bytes: &[u8]) -> Result<(), EvalError> {
+        self.write_bytes(row, bytes.len(), |heap| heap.extend_from_slice(bytes))
+    }
+
+    /// Sets a row to what `write` appends, for which `capacity` bytes are reserved.
+    #[inline]
+    pub fn write_bytes<R>(
+        &mut self,
+        row: usize,
+        capacity: usize,
+        write: impl FnOnce(&mut Vec<u8>) -> R,
+    ) -> Result<R, EvalError> {
+        let start = self.heap.bytes.len() as u32;
+        self.heap.offsets.truncate(1);
+        self.heap.bytes.try_reserve(capacity)?;
+        let result = write(&mut self.heap.bytes);
+        let end = u32::try_from(self.heap.bytes.len()).map_err(|_| EvalError::OutOfMemory)?;
+        self.spans.get_mut()[row] = Span { start, end };
+        Ok(result)
+    }
+
+    /// After [`Self::start_values`].
+    #[inline]
+    pub fn set(&mut self, row: usize, value: Value<'_>) -> Result<(), EvalError> {
+        self.nulls.remove(row);
+        match value {
+            Value::Null => self.nulls.insert(row),
+            Value::Word(word) => self.words.get_mut()[row] = word,
+            Value::Bytes(bytes) => self.set_bytes(row, bytes)?,
+        }
+        Ok(())
+    }
+
+    /// Copies `rows` of a vector of the same type into this one, after [`Self::start_values`].
+    pub fn copy_rows(&mut self, from: &Vector, rows: &Bitmap) -> Result<(), EvalError> {
+        self.nulls = (self.nulls - *rows) | (from.nulls & *rows);
+        let rows = *rows - from.nulls;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        if matches!(self.form, Form::Words | Form::Decimal { .. }) {
+            debug_assert_eq!(self.form, from.form);
+            let (into, from) = (self.words.get_mut(), from.words());
+            rows.iter().for_each(|row| into[row] = from[row]);
+            return Ok(());
+        }
+        match (from.form, &from.dictionary) {
+            (_, Some(dictionary)) => self.copy_entries(dictionary, from.codes(), &rows),
+            (Form::Decimal { scale }, _) => {
+                rows.iter().try_for_each(|row| self.set_numeric(row, from.words()[row].into(), scale.into()))
+            }
+            _ => rows.iter().try_for_each(|row| self.set_bytes(row, from.bytes(row))),
+        }
+    }
+
+    /// For the form `Bytes`: sets a row to the payload of `digits / 10^scale`.
+    #[inline]
+    pub fn set_numeric(&mut self, row: usize, digits: i128, scale: u16) -> Result<(), EvalError> {
+        self.write_bytes(row, 32, |heap| numeric::write(digits, scale, heap))
+    }
+
+    /// Decodes each entry that `rows` use once, in code order, which visits each compressed block once.
+    fn copy_entries(
+        &mut self,
+        dictionary: &Dictionary,
+        codes: &[u32; BATCH_ROWS],
+        rows: &Bitmap,
+    ) -> Result<(), EvalError> {
+        let mut uses: Vec<u64> = rows.iter().map(|row| u64::from(codes[row]) << 32 | row as u64).collect();
+        uses.sort_unstable();
+        let by_code = || uses.chunk_by(|left, right| left >> 32 == right >> 32);
+        let distinct: Vec<u32> = by_code().map(|uses| (uses[0] >> 32) as u32).collect();
+        self.heap.offsets.clear();
+        self.heap.offsets.push(self.heap.bytes.len() as u32);
+        let decoded = dictionary.gather(&distinct, &mut self.heap);
+        let spans = self.spans.get_mut();
+        for (uses, ends) in by_code().zip(self.heap.offsets.windows(2)) {
+            uses.iter().for_each(|&row| spans[row as u32 as usize] = Span { start: ends[0], end: ends[1] });
+        }
+        self.heap.offsets.clear();
+        self.heap.offsets.push(0);
+        decoded
+    }
+
+    /// This vector if its form is `Bytes`, else `rows` of it written to `scratch` in that form.
+    pub fn as_bytes<'a>(&'a self, rows: &Bitmap, scratch: &'a mut Vector) -> Result<&'a Vector, EvalError> {
+        if self.form == Form::Bytes {
+            return Ok(self);
+        }
+        scratch.start_bytes();
+        scratch.copy_rows(self, rows)?;
+        Ok(scratch)
+    }
+
+    /// Turns `numeric` payloads into the form `Decimal`, if those of `rows` all fit it with one scale.
+    pub fn narrow_numerics(&mut self, rows: &Bitmap) {
+        if self.form != Form::Bytes {
+            return;
+        }
+        let mut common_scale = None;
+        for row in (*rows - self.nulls).iter() {
+            match narrow_decimal(self.bytes(row)) {
+                Some((word, scale)) if *common_scale.get_or_insert(scale) == scale => {
+                    self.words.get_mut()[row] = word;
+                }
+                _ => return,
+            }
+        }
+        if let Some(scale) = common_scale {
+            self.form = Form::Decimal { scale };
+            self.constant = false;
+        }
+    }
+}
+
+fn narrow_decimal(payload: &[u8]) -> Option<(i64, u8)> {
+    let (digits, scale) = numeric::parse(payload)?;
+    Some((digits.try_into().ok()?, scale.try_into().ok()?))
+}

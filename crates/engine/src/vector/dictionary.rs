@@ -1,0 +1,134 @@
+//! The distinct values of one column of one stripe, shared by all its vectors.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use pgcolumnar_format::Error;
+
+use super::{Entries, EvalError};
+
+pub trait PushEntry {
+    fn push(&mut self, entry: &[u8]) -> Result<(), EvalError>;
+}
+
+impl PushEntry for Entries {
+    #[inline]
+    fn push(&mut self, entry: &[u8]) -> Result<(), EvalError> {
+        let end = u32::try_from(self.bytes.len() + entry.len()).map_err(|_| EvalError::OutOfMemory)?;
+        self.bytes.try_reserve(entry.len())?;
+        self.bytes.extend_from_slice(entry);
+        self.offsets.push(end);
+        Ok(())
+    }
+}
+
+/// A dictionary that is still compressed.
+pub trait DictionarySource: Send + Sync {
+    /// Appends the entries of `codes` to `into`.
+    fn decode_range(&self, codes: Range<u32>, into: &mut Entries) -> Result<(), Error>;
+
+    /// Appends the entries of `codes` to `into`, in the order given. Ascending codes are the fastest.
+    fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> Result<(), Error>;
+
+    /// The length of every entry, in bytes or in UTF-8 characters.
+    fn lengths(&self, characters: bool, into: &mut [u32]) -> Result<(), Error>;
+
+    fn find(&self, entry: &[u8]) -> Result<Option<u32>, Error>;
+
+    /// Whether codes ascend as their entries do bytewise.
+    fn is_sorted(&self) -> bool;
+}
+
+/// Entries are distinct as bytes, and some may belong to no visible row.
+pub struct Dictionary {
+    id: u64,
+    len: usize,
+    row_count: usize,
+    source: Option<Box<dyn DictionarySource>>,
+    entries: OnceLock<Entries>,
+}
+
+impl Dictionary {
+    /// A dictionary for `row_count` rows whose `len` entries are decoded when they are needed.
+    pub fn lazy(source: Box<dyn DictionarySource>, len: usize, row_count: usize) -> Arc<Self> {
+        Arc::new(Self { id: next_id(), len, row_count, source: Some(source), entries: OnceLock::new() })
+    }
+
+    pub fn decoded(entries: Entries, row_count: usize) -> Arc<Self> {
+        Arc::new(Self { id: next_id(), len: entries.len(), row_count, source: None, entries: entries.into() })
+    }
+
+    /// Never 0, and never shared with another dictionary, so it can key whatever is computed per entry.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// How many rows refer to this dictionary.
+    pub fn row_count(&self) -> usize {
+        self.row_count
+    }
+
+    pub fn source(&self) -> Option<&dyn DictionarySource> {
+        self.source.as_deref()
+    }
+
+    /// Every entry, decoded once and kept.
+    pub fn entries(&self) -> Result<&Entries, EvalError> {
+        if let Some(entries) = self.entries.get() {
+            return Ok(entries);
+        }
+        let mut entries = Entries::default();
+        self.append(0..self.len as u32, &mut entries)?;
+        Ok(self.entries.get_or_init(|| entries))
+    }
+
+    /// Whether codes are known to ascend as their entries do bytewise.
+    pub fn is_sorted(&self) -> bool {
+        self.source().is_some_and(DictionarySource::is_sorted)
+    }
+
+    /// One entry, without decoding the others.
+    #[inline]
+    pub fn entry<'a>(&'a self, code: u32, scratch: &'a mut Entries) -> Result<&'a [u8], EvalError> {
+        if let Some(entries) = self.entries.get() {
+            return Ok(entries.get(code as usize));
+        }
+        scratch.clear();
+        self.gather(&[code], scratch)?;
+        Ok(scratch.get(0))
+    }
+
+    /// Appends a range of entries to `into`, without decoding the others.
+    pub fn append(&self, mut codes: Range<u32>, into: &mut Entries) -> Result<(), EvalError> {
+        match self.entries.get() {
+            Some(entries) => codes.try_for_each(|code| into.push(entries.get(code as usize))),
+            None => Ok(self.compressed().decode_range(codes, into)?),
+        }
+    }
+
+    /// Appends the entries of `codes` to `into`, without decoding the others.
+    pub fn gather(&self, codes: &[u32], into: &mut Entries) -> Result<(), EvalError> {
+        match self.entries.get() {
+            Some(entries) => codes.iter().try_for_each(|&code| into.push(entries.get(code as usize))),
+            None => Ok(self.compressed().decode_codes(codes, into)?),
+        }
+    }
+
+    fn compressed(&self) -> &dyn DictionarySource {
+        self.source().expect("a dictionary has entries or a source")
+    }
+}
+
+fn next_id() -> u64 {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    NEXT_ID.fetch_add(1, Ordering::Relaxed)
+}

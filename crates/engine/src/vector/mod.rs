@@ -1,0 +1,22 @@
+//! Batches of values, and what equality and order mean for each type.
+
+mod big_numeric;
+mod bitmap;
+mod column;
+mod dictionary;
+mod error;
+mod order;
+mod types;
+
+pub use big_numeric::BigNumeric;
+pub use bitmap::{Bitmap, Rows};
+pub use column::{Form, Vector};
+pub use dictionary::{Dictionary, DictionarySource, PushEntry};
+pub use error::EvalError;
+pub(crate) use order::NumericParts;
+pub use order::{Collation, Collator, compare, compare_bytes, float_rank, trim_padding, word_rank};
+pub use pgcolumnar_format::{Entries, Value};
+pub use types::{Interval, LogicalType, Scalar};
+
+/// The most rows that a vector holds: a few vectors of words fit the first-level cache together.
+pub const BATCH_ROWS: usize = 1024;

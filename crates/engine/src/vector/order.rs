@@ -1,0 +1,138 @@
+//! How values compare, exactly as their types' default B-tree operator classes have it.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Interval, LogicalType, Value};
+
+/// A deterministic collation: it calls only identical strings equal.
+pub trait Collator: Send + Sync {
+    fn compare(&self, left: &[u8], right: &[u8]) -> Ordering;
+}
+
+#[derive(Clone, Default)]
+pub enum Collation {
+    /// Also stands for "none" with types other than text.
+    #[default]
+    Bytewise,
+    Locale(Arc<dyn Collator>),
+}
+
+impl Collation {
+    pub fn is_bytewise(&self) -> bool {
+        matches!(self, Self::Bytewise)
+    }
+
+    #[inline]
+    pub fn compare(&self, left: &[u8], right: &[u8]) -> Ordering {
+        match self {
+            Self::Bytewise => left.cmp(right),
+            Self::Locale(_) if left == right => Ordering::Equal,
+            Self::Locale(collator) => collator.compare(left, right),
+        }
+    }
+}
+
+impl PartialEq for Collation {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Locale(left), Self::Locale(right)) => Arc::ptr_eq(left, right),
+            _ => self.is_bytewise() && other.is_bytewise(),
+        }
+    }
+}
+
+impl fmt::Debug for Collation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if self.is_bytewise() { "Bytewise" } else { "Locale" })
+    }
+}
+
+/// Orders two values of one type. NULL is greater than anything else.
+#[inline]
+pub fn compare(ty: LogicalType, collation: &Collation, left: Value<'_>, right: Value<'_>) -> Ordering {
+    match (left, right) {
+        (Value::Word(left), Value::Word(right)) => word_rank(ty, left).cmp(&word_rank(ty, right)),
+        (Value::Bytes(left), Value::Bytes(right)) => compare_bytes(ty, collation, left, right),
+        _ => (left == Value::Null).cmp(&(right == Value::Null)),
+    }
+}
+
+#[inline]
+pub fn compare_bytes(ty: LogicalType, collation: &Collation, left: &[u8], right: &[u8]) -> Ordering {
+    match ty {
+        LogicalType::Char => collation.compare(trim_padding(left), trim_padding(right)),
+        LogicalType::Numeric { .. } => NumericParts::of(left).compare(&NumericParts::of(right)),
+        LogicalType::Interval => {
+            let span = |bytes| Interval::from_bytes(bytes).map(Interval::span);
+            span(left).cmp(&span(right))
+        }
+        _ => collation.compare(left, right),
+    }
+}
+
+/// An integer that is equal and ordered as the word's value is.
+#[inline]
+pub fn word_rank(ty: LogicalType, word: i64) -> i64 {
+    if ty.is_float() { float_rank(ty.float_of(word)) } else { word }
+}
+
+/// All NaNs rank the same and above infinity; -0 ranks as 0.
+#[inline(always)]
+pub fn float_rank(number: f64) -> i64 {
+    let bits = number.to_bits() as i64;
+    let magnitude = bits & i64::MAX;
+    let rank = if bits < 0 { -magnitude } else { magnitude };
+    if number.is_nan() { i64::MAX } else { rank }
+}
+
+/// A `char(n)` without its trailing spaces.
+#[inline]
+pub fn trim_padding(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+}
+
+/// What decides a `numeric` payload's value, of any size: everything but the display scale.
+pub(crate) struct NumericParts<'a> {
+    /// From -2 for -Infinity, through the sign of a finite value, to 2 for Infinity and 3 for NaN.
+    pub class: i8,
+    /// The power of 10,000 that the first digit stands for.
+    pub weight: i16,
+    /// Two bytes a digit. PostgreSQL stores neither leading nor trailing zeros.
+    pub digits: &'a [u8],
+}
+
+impl<'a> NumericParts<'a> {
+    /// The payload of the special value with this class.
+    pub fn special_payload(class: i8) -> [u8; 2] {
+        let header: u16 = match class {
+            -2 => 0xF000,
+            2 => 0xD000,
+            _ => 0xC000,
+        };
+        header.to_le_bytes()
+    }
+
+    pub fn of(payload: &'a [u8]) -> Self {
+        let special = |class| Self { class, weight: 0, digits: &[] };
+        let Some((header, rest)) = payload.split_first_chunk() else { return special(3) };
+        let header = u16::from_le_bytes(*header);
+        let (negative, weight, digits) = match (header >> 12, rest.split_first_chunk()) {
+            (0xD, _) => return special(2),
+            (0xF, _) => return special(-2),
+            (0x8..=0xB, _) => (header & 0x2000 != 0, ((header << 9) as i16) >> 9, rest),
+            (0..=7, Some((weight, digits))) => (header & 0x4000 != 0, i16::from_le_bytes(*weight), digits),
+            _ => return special(3),
+        };
+        if digits.is_empty() { special(0) } else { Self { class: if negative { -1 } else { 1 }, weight, digits } }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        let digits = |parts: &Self| parts.digits.as_chunks().0.iter().map(|&digit| u16::from_le_bytes(digit));
+        self.class.cmp(&other.class).then_with(|| {
+            let magnitude = self.weight.cmp(&other.weight).then_with(|| digits(self).cmp(digits(other)));
+            if self.class < 0 { magnitude.reverse() } else { magnitude }
+        })
+    }
+}
