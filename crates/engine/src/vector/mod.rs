@@ -1,6 +1,5 @@
 //! Batches of values, and what equality and order mean for each type.
 
-mod big_numeric;
 mod bitmap;
 mod column;
 mod dictionary;
@@ -8,7 +7,6 @@ mod error;
 mod order;
 mod types;
 
-pub use big_numeric::BigNumeric;
 pub use bitmap::{Bitmap, Rows};
 pub use column::{Form, Vector};
 pub use dictionary::{Dictionary, DictionarySource, PushEntry};
