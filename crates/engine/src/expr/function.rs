@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Encoding, Regex, Replacement, TimeZone};
+use super::{Comparison, Encoding, Regex, Replacement, TimeZone};
 
 /// Where a function serves several types, those of the result and the arguments choose the kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +40,8 @@ pub enum Function {
     /// See [`super::Expr::key`].
     ToKey,
     FromKey,
+    /// The position of an enum's word among these, which are sorted by word.
+    Rank(Arc<[(i64, i64)]>),
     Time(TimeFunction, Option<Shared<TimeZone>>),
     Text(TextFunction, Encoding),
 }
@@ -49,8 +51,8 @@ pub enum Function {
 pub enum TimeFunction {
     /// Between dates, times and timestamps.
     Cast,
-    /// A date as a timestamp that compares with others as the date does, even if it is out of their range.
-    ComparableDate,
+    /// Of a date or timestamp with a value of a later one of the types date, timestamp and `timestamptz`.
+    Compare(Comparison),
     /// The result is a `numeric` or a `float8`.
     Extract(Field),
     Truncate(Field),
@@ -100,7 +102,7 @@ pub enum TextFunction {
     /// Of spaces, or of the characters of a second argument.
     Trim { start: bool, end: bool },
     Concatenate,
-    Matches(Shared<Regex>),
+    Matches { regex: Shared<Regex>, negated: bool },
     RegexReplace(Shared<Regex>, Replacement),
     /// `substring(text FROM pattern)`.
     RegexExtract(Shared<Regex>),

@@ -165,7 +165,7 @@ impl Expr {
 
     /// Whether ordinary rows go to the host, so that more threads gain little.
     pub fn needs_host(&self) -> bool {
-        self.any(&mut |part| matches!(part.op, Operator::Host { .. }) && !part.args.is_empty())
+        self.any(&mut |part| matches!(part.op, Operator::Host { volatile, .. } if volatile || !part.columns().is_empty()))
     }
 
     /// Whether it must be evaluated exactly once for each row.

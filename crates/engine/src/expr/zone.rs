@@ -24,6 +24,13 @@ impl TimeZone {
         Some((*self.offsets.get(index)?, self.boundaries[index]..self.boundaries[index + 1]))
     }
 
+    /// The local time of an instant so far from any change that local times compare with it as instants do.
+    pub fn to_unambiguous_local(&self, instant: i64) -> Option<i64> {
+        let (offset, period) = self.period(instant)?;
+        let clearance = instant.saturating_sub(period.start).min(period.end.saturating_sub(instant));
+        (clearance > 2 * Interval::MICROSECONDS_PER_DAY).then(|| instant + offset)
+    }
+
     pub(super) fn to_local(&self, instant: i64) -> Option<i64> {
         instant.checked_add(self.period(instant)?.0)
     }

@@ -84,6 +84,10 @@ pub(super) fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> O
         Function::Time(function, zone) => time::apply(*function, zone.as_deref(), call, out),
         Function::Cast => cast::apply(call, out),
         Function::ToKey => key::to_key(call, out),
+        Function::Rank(ranks) => Ok(loops::map_rows(call.rows, out.start_words(), |row| {
+            let word = call.args[0].words()[row];
+            ranks.binary_search_by_key(&word, |&(word, _)| word).ok().map(|index| ranks[index].1)
+        })),
         Function::FromKey => key::from_key(call, out),
         _ if call.ty.is_numeric() => numeric::apply(function, call, out),
         _ if call.ty.is_float() => Ok(arithmetic::float(function, call, out.start_words())),

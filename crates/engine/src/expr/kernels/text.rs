@@ -16,7 +16,7 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
     match function {
         TextFunction::Length => map_to_words(&mut |row| Some(encoding.length(text(row)) as i64)),
         TextFunction::StartsWith => map_to_words(&mut |row| Some(text(row).starts_with(string(1, row)).into())),
-        TextFunction::Matches(regex) => map_to_words(&mut |row| regex.is_match(text(row)).map(i64::from)),
+        TextFunction::Matches { regex, negated } => map_to_words(&mut |row| Some((regex.is_match(text(row))? != *negated).into())),
         TextFunction::Position => map_to_words(&mut |row| {
             let found = searcher.finder(row).find(text(row));
             Some(found.map_or(0, |offset| encoding.length(&text(row)[..offset]) as i64 + 1))

@@ -1,5 +1,7 @@
 //! Dates, times, timestamps and intervals. Infinities, and years BC or past 20,000, are declined.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
+
 use super::arithmetic::{double, double_word};
 use super::calendar::{self, Date, END_DAY, FIRST_DAY, is_in_range};
 use super::loops::{self, map_blocks, map_rows, whole_to_word};
@@ -13,8 +15,6 @@ const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = Interval::MICROSECONDS_PER_DAY;
 /// 1970-01-01.
 const UNIX_EPOCH_DAY: i64 = -10_957;
-/// The first day that no timestamp can have.
-const TIMESTAMP_END_DAY: i64 = 106_751_983;
 
 #[inline(always)]
 fn is_ordinary(timestamp: i64) -> bool {
@@ -32,11 +32,13 @@ pub fn apply(function: TimeFunction, zone: Option<&TimeZone>, call: &Call<'_>, o
             let (least, greatest) = from.word_range();
             work(call.args[0].words()).map(move |word| (((word != least) & (word != greatest)).into(), true))
         }
-        TimeFunction::ComparableDate => work(call.args[0].words()).map(|days| {
-            let far = if days == i32::MAX.into() { i64::MAX } else { i64::MAX - 1 };
-            let near = if days == i32::MIN.into() { i64::MIN } else { days.wrapping_mul(DAY) };
-            (if days >= TIMESTAMP_END_DAY { far } else { near }, true)
-        }),
+        TimeFunction::Compare(comparison) => {
+            let widened = work(call.args[0].words()).localize(from, zone).globalize(call.types[1], zone);
+            let [less, equal, greater] = [Less, Equal, Greater].map(|ordering| comparison.holds(ordering));
+            widened.combine(&work(call.args[1].words()), move |a, b| {
+                (((a < b) & less | (a == b) & equal | (a > b) & greater).into(), true)
+            })
+        }
         TimeFunction::FromEpoch => work(call.args[0].words()).map(|seconds| {
             let microseconds = ((double(seconds) - (-UNIX_EPOCH_DAY * 86_400) as f64) * 1e6).round_ties_even();
             (microseconds as i64, microseconds.abs() < 6e16)

@@ -26,7 +26,7 @@ enum Piece {
 
 struct Run {
     /// By byte. All bytes beyond ASCII are alike, so a run ends between characters.
-    members: [bool; 256],
+    members: Box<[bool; 256]>,
     stops: Stops,
     min: usize,
     max: Option<usize>,
@@ -155,7 +155,7 @@ impl Run {
         if class.ranges.iter().any(|(_, last)| !last.is_ascii()) {
             return None;
         }
-        let members = std::array::from_fn(|byte| class.contains(char::from(byte as u8)));
+        let members = Box::new(std::array::from_fn(|byte| class.contains(char::from(byte as u8))));
         let mut stops = (0..=u8::MAX).filter(|&byte| !members[usize::from(byte)]);
         let stops = match (stops.next(), stops.next()) {
             (None, _) => Stops::Never,

@@ -123,7 +123,7 @@ impl Parser<'_> {
         } else if self.eat("{") {
             let (counts, rest) = self.rest.split_once('}')?;
             self.rest = rest;
-            let count = |text: &str| text.parse().ok().filter(|&count| count <= MAX_COUNT && !text.starts_with('+'));
+            let count = |text: &str| text.parse::<u32>().ok().filter(|&count| count <= MAX_COUNT && !text.starts_with('+'));
             let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
             let (min, max) = (count(min)?, if max.is_empty() { None } else { Some(count(max)?) });
             (max.is_none_or(|max| max >= min.max(1)) && !atom.has_repeat()).then_some((min, max))?
