@@ -15,9 +15,7 @@ impl Expr {
             _ if !self.ty.is_ordered_word() => None,
             Operator::Column(index) => columns(*index),
             Operator::Constant(Scalar::Word(word)) => Some((*word, *word)),
-            Operator::Case => {
-                union(self.args.iter().skip(1).step_by(2).chain(self.args.last()), columns)
-            }
+            Operator::Case => union(self.args.iter().skip(1).step_by(2).chain(self.args.last()), columns),
             Operator::Coalesce | Operator::Extreme(..) => union(self.args.iter(), columns),
             Operator::NullIf => Some(self.args[0].bounds(columns)),
             Operator::Call(Function::ToKey, _) => self.args[0].field_bounds(),
@@ -65,7 +63,9 @@ impl Expr {
             (Function::Add, Some(other)) => corners(other, |left, right| left + right),
             (Function::Subtract, Some(other)) => corners(other, |left, right| left - right),
             (Function::Multiply, Some(other)) => corners(other, |left, right| left * right),
-            (Function::Divide, Some(other)) if excludes_zero(other) => corners(other, |left, right| left / right),
+            (Function::Divide, Some(other)) if excludes_zero(other) => {
+                corners(other, |left, right| left / right)
+            }
             (Function::Modulo, Some(other)) if excludes_zero(other) => {
                 let limit = other.1.max(-other.0) - 1;
                 Some((low.clamp(-limit, 0), high.clamp(0, limit)))

@@ -15,7 +15,11 @@ impl Encoding {
 
     #[inline]
     pub(super) fn length(self, text: &[u8]) -> usize {
-        if self.is_bytewise(text) { text.len() } else { text.iter().filter(|&&byte| byte as i8 >= -0x40).count() }
+        if self.is_bytewise(text) {
+            text.len()
+        } else {
+            text.iter().filter(|&&byte| byte as i8 >= -0x40).count()
+        }
     }
 
     /// The size of the first `count` characters, if there are that many.

@@ -11,7 +11,13 @@ pub trait Host {
     /// Evaluates `call` for `rows` in ascending order, starting `out` and setting those rows of it.
     ///
     /// An SQL error does not return: it unwinds the backend thread, on which the work must be done.
-    fn call(&self, call: HostCall, args: &[&Vector], rows: &Bitmap, out: &mut Vector) -> Result<(), EvalError>;
+    fn call(
+        &self,
+        call: HostCall,
+        args: &[&Vector],
+        rows: &Bitmap,
+        out: &mut Vector,
+    ) -> Result<(), EvalError>;
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +59,11 @@ impl Evaluator {
 
     /// As [`Self::filter`], but without calling the host, so it may run ahead of what the query will fetch.
     /// Rows that would need the host are kept, and returned for the caller to recheck.
-    pub fn filter_speculatively(&mut self, batch: &Batch<'_>, rows: &mut Bitmap) -> Result<Bitmap, EvalError> {
+    pub fn filter_speculatively(
+        &mut self,
+        batch: &Batch<'_>,
+        rows: &mut Bitmap,
+    ) -> Result<Bitmap, EvalError> {
         let undecided = Cell::default();
         *rows = self.root.test(&Context::new(batch, Some(&undecided)), rows)?.passed | undecided.get();
         Ok(undecided.get())

@@ -36,7 +36,10 @@ pub enum Function {
     /// Between the number types and `boolean`, from integers to text, and from text to integers.
     Cast,
     /// Coercion to `numeric(precision, scale)`.
-    Rescale { precision: u8, scale: u8 },
+    Rescale {
+        precision: u8,
+        scale: u8,
+    },
     /// See [`super::Expr::key`].
     ToKey,
     FromKey,
@@ -57,7 +60,10 @@ pub enum TimeFunction {
     Extract(Field),
     Truncate(Field),
     /// `date_bin`, with the stride in microseconds.
-    Bin { stride: i64, origin: i64 },
+    Bin {
+        stride: i64,
+        origin: i64,
+    },
     /// Of a date and days, a timestamp and an interval, or two intervals.
     Add,
     /// As `Add`, or of two dates or two timestamps.
@@ -100,9 +106,15 @@ pub enum TextFunction {
     Replace,
     Reverse,
     /// Of spaces, or of the characters of a second argument.
-    Trim { start: bool, end: bool },
+    Trim {
+        start: bool,
+        end: bool,
+    },
     Concatenate,
-    Matches { regex: Shared<Regex>, negated: bool },
+    Matches {
+        regex: Shared<Regex>,
+        negated: bool,
+    },
     RegexReplace(Shared<Regex>, Replacement),
     /// `substring(text FROM pattern)`.
     RegexExtract(Shared<Regex>),

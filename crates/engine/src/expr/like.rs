@@ -33,7 +33,8 @@ impl LikePattern {
         let mut parts = vec![(0, Vec::new())];
         let mut finish = |parts: Vec<(usize, Vec<u8>)>| {
             let character_count = parts.iter().map(|(skip, literal)| skip + encoding.length(literal)).sum();
-            let parts = parts.iter().map(|(skip, literal)| (*skip, Finder::new(literal).into_owned())).collect();
+            let parts =
+                parts.iter().map(|(skip, literal)| (*skip, Finder::new(literal).into_owned())).collect();
             segments.push(Segment { parts, character_count });
         };
         let mut bytes = source.iter();
@@ -80,7 +81,9 @@ impl LikePattern {
         let middle = self.segments.get(1..self.segments.len() - 1).unwrap_or_default();
         let literals = middle.iter().flat_map(|segment| &segment.parts).map(|(_, literal)| literal);
         let candidates = match (input.contiguous(), literals.max_by_key(|literal| literal.needle().len())) {
-            (Some(entries), Some(literal)) if !literal.needle().is_empty() && rows.count() * 4 > entries.len() => {
+            (Some(entries), Some(literal))
+                if !literal.needle().is_empty() && rows.count() * 4 > entries.len() =>
+            {
                 *rows & entries_containing(entries, literal)
             }
             _ => *rows,

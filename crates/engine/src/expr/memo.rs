@@ -107,7 +107,12 @@ impl Memo {
         context.columns[self.column].dictionary().is_some()
     }
 
-    pub fn test(&mut self, node: &mut Node, context: &Context<'_>, rows: &Bitmap) -> Result<Truth, EvalError> {
+    pub fn test(
+        &mut self,
+        node: &mut Node,
+        context: &Context<'_>,
+        rows: &Bitmap,
+    ) -> Result<Truth, EvalError> {
         let unknown = self.prepare(node, context, rows)?;
         Ok(Truth { passed: self.rows_with(TRUE, &context.columns[self.column], rows), unknown })
     }
@@ -142,18 +147,29 @@ impl Memo {
 
     fn gather<T>(&self, input: &Vector, rows: &Bitmap, out: &mut [T; BATCH_ROWS], narrow: impl Fn(i64) -> T) {
         let (codes, null_slot) = (input.codes(), self.states.len() - 1);
-        kernels::for_rows_or_blocks(rows, |row| out[row] = narrow(self.words[null_slot.min(codes[row] as usize)]));
+        kernels::for_rows_or_blocks(rows, |row| {
+            out[row] = narrow(self.words[null_slot.min(codes[row] as usize)])
+        });
         (*rows & *input.nulls()).iter().for_each(|row| out[row] = narrow(self.words[null_slot]));
     }
 
     /// The rows whose entries have this bit in their state.
     fn rows_with(&self, bit: u8, input: &Vector, rows: &Bitmap) -> Bitmap {
         let with_bit = kernels::look_up_flag(input.codes(), &self.states, bit, &(*rows - *input.nulls()));
-        if self.states[self.states.len() - 1] & bit != 0 { with_bit | (*rows & *input.nulls()) } else { with_bit }
+        if self.states[self.states.len() - 1] & bit != 0 {
+            with_bit | (*rows & *input.nulls())
+        } else {
+            with_bit
+        }
     }
 
     /// Evaluates the entries that `rows` need, and returns the rows whose result is NULL.
-    fn prepare(&mut self, node: &mut Node, context: &Context<'_>, rows: &Bitmap) -> Result<Bitmap, EvalError> {
+    fn prepare(
+        &mut self,
+        node: &mut Node,
+        context: &Context<'_>,
+        rows: &Bitmap,
+    ) -> Result<Bitmap, EvalError> {
         let input = &context.columns[self.column];
         let dictionary = input.dictionary().expect("the memo applies");
         if dictionary.id() != self.dictionary_id {
@@ -181,7 +197,8 @@ impl Memo {
                 noted.set(noted.get() | undecided);
             }
         }
-        Ok(self.rows_with(NULL, input, &if self.has_nulls { *rows } else { *rows & *input.nulls() }) | undecided)
+        Ok(self.rows_with(NULL, input, &if self.has_nulls { *rows } else { *rows & *input.nulls() })
+            | undecided)
     }
 
     fn forget(&mut self, dictionary: &Dictionary, ty: LogicalType) -> Result<(), EvalError> {
@@ -241,12 +258,18 @@ impl Memo {
         }
         self.complete = self.states[..null_slot].iter().fold(KNOWN, |all, state| all & state) != 0;
         if self.complete && self.states[null_slot] != 0 && !node.ty.is_word() && !node.ty.is_numeric() {
-            self.derived = Some(Dictionary::decoded(std::mem::take(&mut self.strings), dictionary.row_count()));
+            self.derived =
+                Some(Dictionary::decoded(std::mem::take(&mut self.strings), dictionary.row_count()));
         }
         Ok(())
     }
 
-    fn evaluate_used(&mut self, node: &mut Node, context: &Context<'_>, rows: &Bitmap) -> Result<(), EvalError> {
+    fn evaluate_used(
+        &mut self,
+        node: &mut Node,
+        context: &Context<'_>,
+        rows: &Bitmap,
+    ) -> Result<(), EvalError> {
         let input = &context.columns[self.column];
         let dictionary = input.dictionary().expect("the memo applies");
         let mut slots: Vec<u32> = rows.iter().map(|row| self.slot(input, row) as u32).collect();
@@ -305,7 +328,8 @@ impl Memo {
         // Half the hash is kept with the index, so that the table grows without reading the strings again.
         let spread = |half: u32| u64::from(half) << 32 | u64::from(half);
         let half = self.hasher.hash_one(bytes) as u32;
-        let is_same = |&(other, index): &(u32, u32)| other == half && self.strings.get(index as usize) == bytes;
+        let is_same =
+            |&(other, index): &(u32, u32)| other == half && self.strings.get(index as usize) == bytes;
         match self.interned.entry(spread(half), is_same, |&(half, _)| spread(half)) {
             Entry::Occupied(entry) => Ok(entry.get().1),
             Entry::Vacant(entry) => {

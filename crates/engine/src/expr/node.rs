@@ -173,8 +173,12 @@ impl Node {
                 let (input, scratch) = (self.args[0].result(context), &mut self.scratch[0]);
                 let present = *rows - *input.nulls();
                 let passed = match (&self.op, &mut self.set) {
-                    (Operator::Like(pattern), _) => pattern.filter(input.as_bytes(&present, scratch)?, &present),
-                    (_, set) => set.as_mut().expect("built with the node").filter(input, &present, scratch)?,
+                    (Operator::Like(pattern), _) => {
+                        pattern.filter(input.as_bytes(&present, scratch)?, &present)
+                    }
+                    (_, set) => {
+                        set.as_mut().expect("built with the node").filter(input, &present, scratch)?
+                    }
                 };
                 Ok(Truth { passed, unknown: *rows - present })
             }
@@ -313,11 +317,13 @@ impl Node {
         let mut types = [self.ty; Call::MAX_ARGS];
         for (position, (arg, scratch)) in self.args.iter().zip(scratch).enumerate() {
             let values = arg.result(context);
-            args[position] = if values.dictionary().is_some() { values.as_bytes(&present, scratch)? } else { values };
+            args[position] =
+                if values.dictionary().is_some() { values.as_bytes(&present, scratch)? } else { values };
             types[position] = arg.ty;
         }
         let (args, types) = (&args[..self.args.len()], &types[..self.args.len()]);
-        let declined = kernels::apply(function, &Call { ty: self.ty, types, args, rows: &present }, &mut self.out)?;
+        let declined =
+            kernels::apply(function, &Call { ty: self.ty, types, args, rows: &present }, &mut self.out)?;
         *self.out.nulls_mut() |= *rows - present;
         if declined.is_empty() {
             return Ok(());

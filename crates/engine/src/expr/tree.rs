@@ -39,7 +39,10 @@ pub enum Operator {
     /// A native function, which is NULL if any argument is.
     Call(Function, Retry),
     /// Something that only PostgreSQL can evaluate. It sees NULL arguments too.
-    Host { call: HostCall, volatile: bool },
+    Host {
+        call: HostCall,
+        volatile: bool,
+    },
 }
 
 /// Names an expression that the host can evaluate over the values of its arguments.

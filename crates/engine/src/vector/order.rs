@@ -125,7 +125,11 @@ impl<'a> NumericParts<'a> {
             (0..=7, Some((weight, digits))) => (header & 0x4000 != 0, i16::from_le_bytes(*weight), digits),
             _ => return special(3),
         };
-        if digits.is_empty() { special(0) } else { Self { class: if negative { -1 } else { 1 }, weight, digits } }
+        if digits.is_empty() {
+            special(0)
+        } else {
+            Self { class: if negative { -1 } else { 1 }, weight, digits }
+        }
     }
 
     fn compare(&self, other: &Self) -> Ordering {

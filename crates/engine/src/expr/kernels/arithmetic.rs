@@ -20,9 +20,13 @@ pub fn integer(function: &Function, call: &Call<'_>, out: &mut Words) -> Bitmap 
         Function::BitAnd => return map_blocks(args, rows, out, |a, b| (a & b, true)),
         Function::BitOr => return map_blocks(args, rows, out, |a, b| (a | b, true)),
         Function::BitXor => return map_blocks(args, rows, out, |a, b| (a ^ b, true)),
-        Function::ShiftRight => return map_blocks(args, rows, out, move |a, b| (a >> (b & 63), shiftable(b))),
+        Function::ShiftRight => {
+            return map_blocks(args, rows, out, move |a, b| (a >> (b & 63), shiftable(b)));
+        }
         Function::ShiftLeft => {
-            let shift = move |a: i64, b: i64| (a << (b & 63) << (unused_bits & 63) >> (unused_bits & 63), shiftable(b));
+            let shift = move |a: i64, b: i64| {
+                (a << (b & 63) << (unused_bits & 63) >> (unused_bits & 63), shiftable(b))
+            };
             return map_blocks(args, rows, out, shift);
         }
         Function::Multiply => map_blocks(args, rows, out, move |a, b| fit(loops::multiply(a, b))),
@@ -81,7 +85,9 @@ pub fn float(function: &Function, call: &Call<'_>, out: &mut Words) -> Bitmap {
         Function::Subtract => either_width!(|a, b| a - b, |_, _| true),
         Function::Multiply => either_width!(|a, b| a * b, |a, b| (a == 0.0) | (b == 0.0)),
         // Only an infinite result is declined, so 0 / 0 is made one too.
-        Function::Divide => either_width!(|a, b| if b == 0.0 { f64::INFINITY } else { a / b }, |a, _| a == 0.0),
+        Function::Divide => {
+            either_width!(|a, b| if b == 0.0 { f64::INFINITY } else { a / b }, |a, _| a == 0.0)
+        }
         Function::Negate => map_blocks(args, rows, out, move |a, _| (a ^ sign_bits, true)),
         Function::Abs => map_blocks(args, rows, out, move |a, _| (a & !sign_bits, true)),
         Function::Sign => total!(|a: f64| f64::from(i8::from(a > 0.0) - i8::from(a < 0.0))),

@@ -29,7 +29,11 @@ impl Date {
             year: 100 * century + year_of_century + u32::from(next_year),
             month: (packed >> 16).wrapping_sub(if next_year { 12 } else { 0 }),
             day: (packed & 0xFFFF) / 2141 + 1,
-            day_of_year: if next_year { from_march.wrapping_sub(305) } else { from_march + 60 + u32::from(is_leap) },
+            day_of_year: if next_year {
+                from_march.wrapping_sub(305)
+            } else {
+                from_march + 60 + u32::from(is_leap)
+            },
         }
     }
 

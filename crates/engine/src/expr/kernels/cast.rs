@@ -27,10 +27,14 @@ pub fn apply(call: &Call<'_>, out: &mut Vector) -> Outcome {
         (Type::Numeric { .. }, Type::Text) => {
             call.write_bytes(out, |_| 64, |row, text| Decimal::read(input, row)?.write_text(text))
         }
-        (_, Type::Text) => call.write_bytes(out, |_| 20, |row, text| {
-            text.extend_from_slice(itoa::Buffer::new().format(input.words()[row]).as_bytes());
-            Some(())
-        }),
+        (_, Type::Text) => call.write_bytes(
+            out,
+            |_| 20,
+            |row, text| {
+                text.extend_from_slice(itoa::Buffer::new().format(input.words()[row]).as_bytes());
+                Some(())
+            },
+        ),
         (Type::Text, Type::Numeric { .. }) => map_decimals(rows, out, |row| parse_decimal(input.bytes(row))),
         (Type::Text, Type::Float64) => Ok(map_rows(rows, out.start_words(), |row| {
             // A Decimal has no negative zero.
@@ -83,7 +87,9 @@ fn from_numeric(call: &Call<'_>, out: &mut Words) -> Bitmap {
     let rest = match (input.form(), call.ty) {
         (Form::Decimal { scale: scale @ 0..23 }, Type::Float64) => {
             let power = EXACT_POWERS[usize::from(scale)];
-            map_blocks(call.words(), rows, out, move |a, _| (double_word(a as f64 / power), a.unsigned_abs() < 1 << 53))
+            map_blocks(call.words(), rows, out, move |a, _| {
+                (double_word(a as f64 / power), a.unsigned_abs() < 1 << 53)
+            })
         }
         (Form::Decimal { scale }, ty) if ty.is_integer() => {
             round_words(&Function::Round(0), input.words(), scale, 0, rows, out).unwrap_or(*rows)

@@ -10,7 +10,9 @@ use super::loops::{multiply, test_blocks};
 use super::numeric::{Decimal, factors, scales};
 use super::{Outcome, Words};
 use crate::expr::Comparison;
-use crate::vector::{Bitmap, Collation, Form, LogicalType, Scalar, Vector, compare_bytes, float_rank, word_rank};
+use crate::vector::{
+    Bitmap, Collation, Form, LogicalType, Scalar, Vector, compare_bytes, float_rank, word_rank,
+};
 
 /// Up to this many words, comparing with each beats hashing.
 const MAX_LINEAR_WORDS: usize = 12;
@@ -29,15 +31,20 @@ pub fn compare(
     }
     let words = || sides.map(Vector::words);
     match ty {
-        LogicalType::Float32 => return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(single(word)))),
-        LogicalType::Float64 => return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(double(word)))),
+        LogicalType::Float32 => {
+            return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(single(word))));
+        }
+        LogicalType::Float64 => {
+            return Ok(by_rank(comparison, words(), rows, |word, _| float_rank(double(word))));
+        }
         _ if ty.is_word() || scales(sides).is_some_and(|[left, right]| left == right) => {
             return Ok(by_rank(comparison, words(), rows, |word, _| word));
         }
         _ => {}
     }
     if let Some(factors) = scales(sides).and_then(|[left, right]| factors(left, right))
-        && test_blocks(words(), rows, move |a, b| !(multiply(a, factors[0]).1 & multiply(b, factors[1]).1)).is_empty()
+        && test_blocks(words(), rows, move |a, b| !(multiply(a, factors[0]).1 & multiply(b, factors[1]).1))
+            .is_empty()
     {
         return Ok(by_rank(comparison, words(), rows, move |word, side| word.wrapping_mul(factors[side])));
     }
@@ -78,7 +85,13 @@ pub struct ValueSet {
 
 impl ValueSet {
     pub fn new(ty: LogicalType, values: &Arc<[Scalar]>) -> Self {
-        Self { ty, values: Arc::clone(values), form: None, ranks: HashSet::default(), keys: HashSet::default() }
+        Self {
+            ty,
+            values: Arc::clone(values),
+            form: None,
+            ranks: HashSet::default(),
+            keys: HashSet::default(),
+        }
     }
 
     /// The rows, none of them NULL, whose values are in the set.
@@ -113,7 +126,9 @@ impl ValueSet {
         for value in self.values.iter() {
             match (value, form) {
                 (Scalar::Word(word), _) => self.ranks.extend([word_rank(self.ty, *word)]),
-                (Scalar::Bytes(payload), Form::Decimal { scale }) => self.ranks.extend(scaled_word(payload, scale)),
+                (Scalar::Bytes(payload), Form::Decimal { scale }) => {
+                    self.ranks.extend(scaled_word(payload, scale))
+                }
                 (Scalar::Bytes(bytes), _) => {
                     let mut key = Vec::new();
                     write_key(self.ty, bytes, &mut key);

@@ -93,16 +93,24 @@ pub fn has_key(json: &[u8], key: &[u8]) -> Option<bool> {
 pub fn field(call: &Call<'_>, out: &mut Vector) -> Outcome {
     let (json, key, as_text) = (call.args[0], call.args[1], call.ty == LogicalType::Text);
     let mut absent = Bitmap::EMPTY;
-    let declined = call.write_bytes(out, |row| json.bytes(row).len() + 64, |row, into| {
-        let container = Container::open(json.bytes(row))?;
-        let child = if call.types[1].is_word() { container.element(key.words()[row]) } else { container.member(key.bytes(row)) };
-        match child?.filter(|child| !as_text || child.kind != NULL) {
-            None => absent.insert(row),
-            Some(child) if as_text => write_text(child, into)?,
-            Some(child) => write_json(child, into),
-        }
-        Some(())
-    });
+    let declined = call.write_bytes(
+        out,
+        |row| json.bytes(row).len() + 64,
+        |row, into| {
+            let container = Container::open(json.bytes(row))?;
+            let child = if call.types[1].is_word() {
+                container.element(key.words()[row])
+            } else {
+                container.member(key.bytes(row))
+            };
+            match child?.filter(|child| !as_text || child.kind != NULL) {
+                None => absent.insert(row),
+                Some(child) if as_text => write_text(child, into)?,
+                Some(child) => write_json(child, into),
+            }
+            Some(())
+        },
+    );
     *out.nulls_mut() = absent;
     declined
 }
@@ -113,7 +121,9 @@ fn write_text(child: Child<'_>, into: &mut Vec<u8>) -> Option<()> {
         FALSE => b"false",
         TRUE => b"true",
         // A number is a whole varlena. The lowest bits of a plain four-byte header are zero.
-        NUMBER if child.bytes.first()? & 3 == 0 => return Decimal::parse(child.bytes.get(4..)?)?.write_text(into),
+        NUMBER if child.bytes.first()? & 3 == 0 => {
+            return Decimal::parse(child.bytes.get(4..)?)?.write_text(into);
+        }
         _ => return None,
     });
     Some(())

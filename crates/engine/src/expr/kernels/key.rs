@@ -14,8 +14,12 @@ const SPECIAL_KEYS: [(i8, i64); 3] = [(-2, i64::MIN), (2, i64::MAX - 1), (3, i64
 pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
     let (input, rows) = (call.args[0], call.rows);
     Ok(match call.types[0] {
-        LogicalType::Float32 => map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(single(a)), true)),
-        LogicalType::Float64 => map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(double(a)), true)),
+        LogicalType::Float32 => {
+            map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(single(a)), true))
+        }
+        LogicalType::Float64 => {
+            map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(double(a)), true))
+        }
         LogicalType::Numeric { fixed_scale: Some(scale) } if input.form() == (Form::Decimal { scale }) => {
             *out.start_words() = *input.words();
             Bitmap::EMPTY
@@ -48,14 +52,18 @@ pub fn write_key(ty: LogicalType, bytes: &[u8], key: &mut Vec<u8>) {
             key.extend(parts.weight.to_le_bytes());
             key.extend_from_slice(parts.digits);
         }
-        LogicalType::Interval => key.extend(Interval::from_bytes(bytes).unwrap_or_default().span().to_le_bytes()),
+        LogicalType::Interval => {
+            key.extend(Interval::from_bytes(bytes).unwrap_or_default().span().to_le_bytes())
+        }
         LogicalType::Char => key.extend_from_slice(trim_padding(bytes)),
         _ => key.extend_from_slice(bytes),
     }
 }
 
 pub fn from_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
-    let LogicalType::Numeric { fixed_scale: Some(scale) } = call.ty else { unreachable!("only these keys restore") };
+    let LogicalType::Numeric { fixed_scale: Some(scale) } = call.ty else {
+        unreachable!("only these keys restore")
+    };
     let keys = call.args[0].words();
     if test_blocks([keys; 2], call.rows, |key, _| key.unsigned_abs() >= (i64::MAX - 1) as u64).is_empty() {
         *out.start_decimal(scale) = *keys;

@@ -39,7 +39,11 @@ fn mask_blocks(rows: &Bitmap, mut test: impl FnMut(usize) -> bool) -> Bitmap {
 
 /// The rows whose pair of words passes `test`, by a block loop.
 #[inline(never)]
-pub fn test_blocks([left, right]: [&Words; 2], rows: &Bitmap, test: impl Fn(i64, i64) -> bool + Copy) -> Bitmap {
+pub fn test_blocks(
+    [left, right]: [&Words; 2],
+    rows: &Bitmap,
+    test: impl Fn(i64, i64) -> bool + Copy,
+) -> Bitmap {
     widest(
         #[inline(always)]
         move || mask_blocks(rows, move |row| test(left[row], right[row])),

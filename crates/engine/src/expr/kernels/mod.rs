@@ -40,7 +40,11 @@ impl Call<'_> {
     }
 
     /// Starts `out` and sets each row to the bytes that `compute` returns.
-    fn map_to_bytes<B: AsRef<[u8]>>(&self, out: &mut Vector, mut compute: impl FnMut(usize) -> Option<B>) -> Outcome {
+    fn map_to_bytes<B: AsRef<[u8]>>(
+        &self,
+        out: &mut Vector,
+        mut compute: impl FnMut(usize) -> Option<B>,
+    ) -> Outcome {
         out.start_bytes();
         let mut declined = Bitmap::EMPTY;
         for row in self.rows.iter() {

@@ -56,7 +56,8 @@ impl Decimal {
 
     fn divide(self, divisor: Self) -> Option<Self> {
         // PostgreSQL estimates the quotient's size from the leading digits, to give it 16 significant ones.
-        let ((weight, first), (divisor_weight, divisor_first)) = (self.leading_digit(), divisor.leading_digit());
+        let ((weight, first), (divisor_weight, divisor_first)) =
+            (self.leading_digit(), divisor.leading_digit());
         let quotient_weight = weight - divisor_weight - i32::from(first <= divisor_first);
         let scale = ((16 - 4 * quotient_weight).max(0) as u16).max(self.scale).max(divisor.scale);
         let dividend = self.digits_at(scale.checked_add(divisor.scale)?)?;
@@ -103,7 +104,11 @@ pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome 
 }
 
 /// Starts `out` as scaled words if the results allow, else as payloads.
-pub fn map_decimals(rows: &Bitmap, out: &mut Vector, mut compute: impl FnMut(usize) -> Option<Decimal>) -> Outcome {
+pub fn map_decimals(
+    rows: &Bitmap,
+    out: &mut Vector,
+    mut compute: impl FnMut(usize) -> Option<Decimal>,
+) -> Outcome {
     let mut results = [Decimal::default(); BATCH_ROWS];
     let computed = rows.filter(|row| compute(row).map(|result| results[row] = result).is_some());
     let scale = computed.iter().next().map_or(0, |row| results[row].scale);
@@ -122,7 +127,8 @@ pub fn map_decimals(rows: &Bitmap, out: &mut Vector, mut compute: impl FnMut(usi
 
 fn on_decimals(function: &Function, left: Decimal, right: Decimal) -> Option<Decimal> {
     let common = left.scale.max(right.scale);
-    let aligned = |combine: fn(i128, i128) -> Option<i128>| combine(left.digits_at(common)?, right.digits_at(common)?);
+    let aligned =
+        |combine: fn(i128, i128) -> Option<i128>| combine(left.digits_at(common)?, right.digits_at(common)?);
     let (digits, scale) = match *function {
         Function::Add => (aligned(i128::checked_add)?, common),
         Function::Subtract => (aligned(i128::checked_sub)?, common),
@@ -165,8 +171,12 @@ fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()
             map_blocks(args, rows, out.start_decimal(scale.checked_add(right_scale)?), loops::multiply)
         }
         Function::Negate => map_blocks(args, rows, out.start_decimal(scale), |a, _| loops::subtract(0, a)),
-        Function::Abs => map_blocks(args, rows, out.start_decimal(scale), |a, _| (a.wrapping_abs(), a != i64::MIN)),
-        Function::Ceil | Function::Floor => round_words(function, args[0], scale, 0, rows, out.start_decimal(0))?,
+        Function::Abs => {
+            map_blocks(args, rows, out.start_decimal(scale), |a, _| (a.wrapping_abs(), a != i64::MIN))
+        }
+        Function::Ceil | Function::Floor => {
+            round_words(function, args[0], scale, 0, rows, out.start_decimal(0))?
+        }
         Function::Round(target) | Function::Truncate(target) => {
             round_words(function, args[0], scale, target, rows, out.start_decimal(target))?
         }

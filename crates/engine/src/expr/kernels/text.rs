@@ -12,16 +12,23 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
     let string = |position: usize, row| call.args[position].bytes(row);
     let integer = |position: usize, row: usize| call.args[position].words()[row];
     let mut searcher = Searcher { needles: call.args[call.args.len().min(2) - 1], finder: None };
-    let mut map_to_words = |compute: &mut dyn FnMut(usize) -> Option<i64>| Ok(map_rows(call.rows, out.start_words(), compute));
+    let mut map_to_words =
+        |compute: &mut dyn FnMut(usize) -> Option<i64>| Ok(map_rows(call.rows, out.start_words(), compute));
     match function {
         TextFunction::Length => map_to_words(&mut |row| Some(encoding.length(text(row)) as i64)),
-        TextFunction::StartsWith => map_to_words(&mut |row| Some(text(row).starts_with(string(1, row)).into())),
-        TextFunction::Matches { regex, negated } => map_to_words(&mut |row| Some((regex.is_match(text(row))? != *negated).into())),
+        TextFunction::StartsWith => {
+            map_to_words(&mut |row| Some(text(row).starts_with(string(1, row)).into()))
+        }
+        TextFunction::Matches { regex, negated } => {
+            map_to_words(&mut |row| Some((regex.is_match(text(row))? != *negated).into()))
+        }
         TextFunction::Position => map_to_words(&mut |row| {
             let found = searcher.finder(row).find(text(row));
             Some(found.map_or(0, |offset| encoding.length(&text(row)[..offset]) as i64 + 1))
         }),
-        TextFunction::JsonExists => map_to_words(&mut |row| json::has_key(text(row), string(1, row)).map(i64::from)),
+        TextFunction::JsonExists => {
+            map_to_words(&mut |row| json::has_key(text(row), string(1, row)).map(i64::from))
+        }
         TextFunction::JsonField => json::field(call, out),
         TextFunction::Substring => call.map_to_bytes(out, |row| {
             substring(encoding, text(row), integer(1, row), (call.args.len() > 2).then(|| integer(2, row)))
@@ -31,7 +38,8 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             // PostgreSQL's negation of this count overflows.
             let size = (count != i32::MIN.into()).then_some(count.unsigned_abs() as usize)?;
             let from_start = is_left == (count >= 0);
-            let cut = if from_start { encoding.offset(text, size) } else { encoding.offset_from_end(text, size) };
+            let cut =
+                if from_start { encoding.offset(text, size) } else { encoding.offset_from_end(text, size) };
             Some(if is_left { &text[..cut] } else { &text[cut..] })
         }),
         TextFunction::SplitPart => {
@@ -41,18 +49,28 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             let characters = if call.args.len() > 1 { string(1, row) } else { b" " };
             Some(trim(encoding, text(row), characters, *start, *end))
         }),
-        TextFunction::ChangeCase(map) => {
-            call.write_bytes(out, |row| 3 * text(row).len(), |row, into| map.convert(text(row), into).then_some(()))
-        }
-        TextFunction::Concatenate => call.write_bytes(out, |row| text(row).len() + string(1, row).len(), |row, into| {
-            into.extend_from_slice(text(row));
-            into.extend_from_slice(string(1, row));
-            Some(())
-        }),
-        TextFunction::Reverse => call.write_bytes(out, |row| text(row).len(), |row, into| {
-            encoding.characters(text(row)).rev().for_each(|character| into.extend_from_slice(character));
-            Some(())
-        }),
+        TextFunction::ChangeCase(map) => call.write_bytes(
+            out,
+            |row| 3 * text(row).len(),
+            |row, into| map.convert(text(row), into).then_some(()),
+        ),
+        TextFunction::Concatenate => call.write_bytes(
+            out,
+            |row| text(row).len() + string(1, row).len(),
+            |row, into| {
+                into.extend_from_slice(text(row));
+                into.extend_from_slice(string(1, row));
+                Some(())
+            },
+        ),
+        TextFunction::Reverse => call.write_bytes(
+            out,
+            |row| text(row).len(),
+            |row, into| {
+                encoding.characters(text(row)).rev().for_each(|character| into.extend_from_slice(character));
+                Some(())
+            },
+        ),
         TextFunction::Replace => {
             let size = |row| text(row).len() * (1 + string(2, row).len() / string(1, row).len().max(1));
             call.write_bytes(out, size, |row, into| {

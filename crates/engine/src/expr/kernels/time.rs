@@ -25,8 +25,12 @@ pub fn apply(function: TimeFunction, zone: Option<&TimeZone>, call: &Call<'_>, o
     let (from, rows) = (call.types[0], call.rows);
     let work = |words: &Words| Work { words: *words, rows: *rows };
     let finished = match function {
-        TimeFunction::Add | TimeFunction::Subtract => return add(function == TimeFunction::Add, zone, call, out),
-        TimeFunction::Extract(field) if from == Type::Interval => return Ok(extract_from_interval(field, call, out)),
+        TimeFunction::Add | TimeFunction::Subtract => {
+            return add(function == TimeFunction::Add, zone, call, out);
+        }
+        TimeFunction::Extract(field) if from == Type::Interval => {
+            return Ok(extract_from_interval(field, call, out));
+        }
         TimeFunction::Extract(field) => return Ok(extract(field, zone, call, out)),
         TimeFunction::IsFinite => {
             let (least, greatest) = from.word_range();
@@ -40,11 +44,13 @@ pub fn apply(function: TimeFunction, zone: Option<&TimeZone>, call: &Call<'_>, o
             })
         }
         TimeFunction::FromEpoch => work(call.args[0].words()).map(|seconds| {
-            let microseconds = ((double(seconds) - (-UNIX_EPOCH_DAY * 86_400) as f64) * 1e6).round_ties_even();
+            let microseconds =
+                ((double(seconds) - (-UNIX_EPOCH_DAY * 86_400) as f64) * 1e6).round_ties_even();
             (microseconds as i64, microseconds.abs() < 6e16)
         }),
         TimeFunction::Bin { stride, origin } => {
-            let offsets = work(call.args[0].words()).map(move |time| (time.wrapping_sub(origin), is_ordinary(time)));
+            let offsets =
+                work(call.args[0].words()).map(move |time| (time.wrapping_sub(origin), is_ordinary(time)));
             offsets.floor_divide(stride).map(move |bins| {
                 let start = bins.wrapping_mul(stride).wrapping_add(origin);
                 (start, is_ordinary(origin) & is_ordinary(start))
@@ -90,7 +96,9 @@ impl Work {
         let mut quotients = self.map(move |word| {
             (whole_to_word((word as f64 / divisor as f64).floor()), word.unsigned_abs() < limit)
         });
-        (self.rows - quotients.rows).iter().for_each(|row| quotients.words[row] = self.words[row].div_euclid(divisor));
+        (self.rows - quotients.rows)
+            .iter()
+            .for_each(|row| quotients.words[row] = self.words[row].div_euclid(divisor));
         quotients.rows = self.rows;
         quotients
     }
@@ -105,7 +113,9 @@ impl Work {
     fn localize(&self, ty: Type, zone: Option<&TimeZone>) -> Self {
         match (ty, zone) {
             (Type::Date, _) => self.map(|days| (days.wrapping_mul(DAY), is_in_range(days))),
-            (Type::TimestampTz, Some(zone)) => self.shift_to_local(zone).map(|time| (time, is_ordinary(time))),
+            (Type::TimestampTz, Some(zone)) => {
+                self.shift_to_local(zone).map(|time| (time, is_ordinary(time)))
+            }
             _ => self.map(|time| (time, is_ordinary(time))),
         }
     }
@@ -122,12 +132,16 @@ impl Work {
 
     /// Local timestamps as values of a timestamp type.
     fn globalize(mut self, ty: Type, zone: Option<&TimeZone>) -> Self {
-        let (Type::TimestampTz, Some(zone), Some(first)) = (ty, zone, self.rows.iter().next()) else { return self };
+        let (Type::TimestampTz, Some(zone), Some(first)) = (ty, zone, self.rows.iter().next()) else {
+            return self;
+        };
         // A day or more from the ends of a period, a local time has no other reading.
         let (offset, period) = zone.period(self.words[first]).unwrap_or_default();
         let (start, end) = (period.start.saturating_add(DAY), period.end.saturating_sub(DAY));
         let mut instants = self.map(move |time| (time.wrapping_sub(offset), (time > start) & (time < end)));
-        self.rows -= map_rows(&(self.rows - instants.rows), &mut instants.words, |row| zone.to_instant(self.words[row]));
+        self.rows -= map_rows(&(self.rows - instants.rows), &mut instants.words, |row| {
+            zone.to_instant(self.words[row])
+        });
         Self { rows: self.rows, ..instants }
     }
 }
@@ -147,7 +161,8 @@ fn truncate(field: Field, zone: Option<&TimeZone>, ty: Type, input: Work) -> Wor
     let local = input.localize(ty, zone);
     if field < Field::Day {
         // These keep the offset from UTC that the input had.
-        return input.combine(&local.remainder(unit(field)), |time, excess| (time.wrapping_sub(excess), true));
+        return input
+            .combine(&local.remainder(unit(field)), |time, excess| (time.wrapping_sub(excess), true));
     }
     let days = local.floor_divide(DAY);
     let midnight = |days: i64| (days.wrapping_mul(DAY), true);
@@ -194,11 +209,15 @@ fn extract(field: Field, zone: Option<&TimeZone>, call: &Call<'_>, out: &mut Vec
         let (whole, fraction) = if field == Field::Second { (1.0, 1e6) } else { (1e3, 1e3) };
         map_rows(&digits.rows, out.start_words(), |row| {
             let microseconds = digits.words[row];
-            Some(double_word((microseconds / SECOND) as f64 * whole + (microseconds % SECOND) as f64 / fraction))
+            Some(double_word(
+                (microseconds / SECOND) as f64 * whole + (microseconds % SECOND) as f64 / fraction,
+            ))
         });
     } else {
         let power = if scale == 0 { 1.0 } else { 1e6 };
-        map_blocks([&digits.words; 2], &digits.rows, out.start_words(), move |a, _| (double_word(a as f64 / power), true));
+        map_blocks([&digits.words; 2], &digits.rows, out.start_words(), move |a, _| {
+            (double_word(a as f64 / power), true)
+        });
     }
     *call.rows - digits.rows
 }
@@ -229,7 +248,11 @@ fn finite_interval(vector: &Vector, row: usize) -> Option<Interval> {
 
 fn extract_from_interval(field: Field, call: &Call<'_>, out: &mut Vector) -> Bitmap {
     let is_numeric = call.ty.is_numeric();
-    let out = if is_numeric { out.start_decimal(if field == Field::Epoch { 6 } else { 0 }) } else { out.start_words() };
+    let out = if is_numeric {
+        out.start_decimal(if field == Field::Epoch { 6 } else { 0 })
+    } else {
+        out.start_words()
+    };
     map_rows(call.rows, out, |row| {
         let Interval { microseconds, days, months } = finite_interval(call.args[0], row)?;
         let whole = match field {
@@ -276,8 +299,10 @@ fn add(forwards: bool, zone: Option<&TimeZone>, call: &Call<'_>, out: &mut Vecto
             let zone = zone.filter(|_| ty == Type::TimestampTz);
             let factor = if ty == Type::Date { DAY } else { 1 };
             let constant = rows.iter().next().filter(|_| right.is_constant()).and_then(signed);
-            let is_fixed = |interval: &Interval| interval.months == 0 && (interval.days == 0 || zone.is_none());
-            let distance = constant.filter(is_fixed).filter(|interval| interval.days.unsigned_abs() < 100_000);
+            let is_fixed =
+                |interval: &Interval| interval.months == 0 && (interval.days == 0 || zone.is_none());
+            let distance =
+                constant.filter(is_fixed).filter(|interval| interval.days.unsigned_abs() < 100_000);
             Ok(match distance.and_then(|interval| i64::try_from(interval.span()).ok()) {
                 Some(distance) => map_blocks([left.words(); 2], rows, out.start_words(), move |word, _| {
                     let (time, valid) = loops::multiply(word, factor);
@@ -292,7 +317,10 @@ fn add(forwards: bool, zone: Option<&TimeZone>, call: &Call<'_>, out: &mut Vecto
         _ => call.map_to_bytes(out, |row| {
             let (end, start) = (left.words()[row], right.words()[row]);
             let distance = (is_ordinary(end) && is_ordinary(start)).then(|| end - start)?;
-            Some(Interval { microseconds: distance % DAY, days: (distance / DAY) as i32, months: 0 }.to_bytes())
+            Some(
+                Interval { microseconds: distance % DAY, days: (distance / DAY) as i32, months: 0 }
+                    .to_bytes(),
+            )
         }),
     }
 }
@@ -302,7 +330,8 @@ fn add_interval(time: i64, interval: Interval, zone: Option<&TimeZone>) -> Optio
     let ordinary = |time: i64| is_ordinary(time).then_some(time);
     let move_date = |time: i64, change: &dyn Fn(i64) -> Option<i64>| {
         let local = zone.map_or(Some(time), |zone| zone.to_local(time))?;
-        let moved = change(local.div_euclid(DAY)).filter(|&days| is_in_range(days))? * DAY + local.rem_euclid(DAY);
+        let moved =
+            change(local.div_euclid(DAY)).filter(|&days| is_in_range(days))? * DAY + local.rem_euclid(DAY);
         zone.map_or(Some(moved), |zone| zone.to_instant(moved))
     };
     let mut time = ordinary(time)?;

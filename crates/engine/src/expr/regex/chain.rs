@@ -61,7 +61,9 @@ impl Chain {
                 }
                 Piece::Choice(literals) => {
                     let length = |literal: &Vec<u8>| Encoding::Utf8.length(literal);
-                    if !position_is_certain && literals.iter().any(|literal| length(literal) != length(&literals[0])) {
+                    if !position_is_certain
+                        && literals.iter().any(|literal| length(literal) != length(&literals[0]))
+                    {
                         return None;
                     }
                     let extends_another = |(index, long): (usize, &Vec<u8>)| {
@@ -77,7 +79,13 @@ impl Chain {
 
     /// Finds the first match that starts at `from` or later. `budget` is the work that may yet be wasted.
     #[inline]
-    pub fn search(&self, text: &[u8], from: usize, marks: &mut Marks, budget: &mut usize) -> Result<bool, TooSlow> {
+    pub fn search(
+        &self,
+        text: &[u8],
+        from: usize,
+        marks: &mut Marks,
+        budget: &mut usize,
+    ) -> Result<bool, TooSlow> {
         let first = self.pieces.iter().find(|piece| !matches!(piece, Piece::Mark(_)));
         let mut start = from;
         while start <= text.len() {
@@ -99,7 +107,13 @@ impl Chain {
     }
 }
 
-fn match_at(mut pieces: &[Piece], text: &[u8], mut at: usize, marks: &mut Marks, budget: &mut usize) -> Result<bool, TooSlow> {
+fn match_at(
+    mut pieces: &[Piece],
+    text: &[u8],
+    mut at: usize,
+    marks: &mut Marks,
+    budget: &mut usize,
+) -> Result<bool, TooSlow> {
     while let [piece, rest @ ..] = pieces {
         match piece {
             Piece::Start if at == 0 => {}
@@ -122,7 +136,8 @@ fn match_at(mut pieces: &[Piece], text: &[u8], mut at: usize, marks: &mut Marks,
                     return Ok(false);
                 };
                 if !run.possessive {
-                    for end in (at + shortest + 1..=at + longest).rev().filter(|&end| is_boundary(text, end)) {
+                    for end in (at + shortest + 1..=at + longest).rev().filter(|&end| is_boundary(text, end))
+                    {
                         *budget = budget.checked_sub(1).ok_or(TooSlow)?;
                         if match_at(rest, text, end, marks, budget)? {
                             return Ok(true);
@@ -190,7 +205,9 @@ fn cannot_start_within(pieces: &[Piece], run: &Run) -> bool {
         Some(Piece::End) => true,
         Some(Piece::Literal(literal)) => starts_outside(literal),
         Some(Piece::Choice(literals)) => literals.iter().all(starts_outside),
-        Some(Piece::Run(next)) => next.min > 0 && (0..=u8::MAX).all(|byte| !(run.has(byte) && next.has(byte))),
+        Some(Piece::Run(next)) => {
+            next.min > 0 && (0..=u8::MAX).all(|byte| !(run.has(byte) && next.has(byte)))
+        }
         _ => false,
     }
 }

@@ -50,7 +50,8 @@ impl Regex {
     /// Locales also differ on whether the separator controls are spaces.
     #[inline]
     fn accepts(&self, text: &[u8]) -> bool {
-        !self.ascii_only || text.iter().fold(true, |plain, byte| plain & !matches!(byte, 0x1C..=0x1F | 0x80..))
+        !self.ascii_only
+            || text.iter().fold(true, |plain, byte| plain & !matches!(byte, 0x1C..=0x1F | 0x80..))
     }
 
     /// A chain, and how much work it may waste on `text`.
@@ -69,7 +70,12 @@ impl Regex {
     pub(super) fn extract<'a>(&self, text: &'a [u8]) -> Option<Option<&'a [u8]>> {
         let ((chain, mut budget), mut marks) = (self.chain(text)?, Marks::default());
         let group = self.group_count.min(1);
-        Some(chain.search(text, 0, &mut marks, &mut budget).ok()?.then(|| &text[marks[2 * group]..marks[2 * group + 1]]))
+        Some(
+            chain
+                .search(text, 0, &mut marks, &mut budget)
+                .ok()?
+                .then(|| &text[marks[2 * group]..marks[2 * group + 1]]),
+        )
     }
 
     pub(super) fn replace(&self, text: &[u8], replacement: &Replacement, into: &mut Vec<u8>) -> Option<()> {

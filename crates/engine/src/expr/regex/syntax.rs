@@ -18,7 +18,12 @@ pub enum Syntax {
     Alternatives(Vec<Syntax>),
     /// Groups are numbered from 1.
     Capture(usize, Box<Syntax>),
-    Repeat { inner: Box<Syntax>, min: u32, max: Option<u32>, greedy: bool },
+    Repeat {
+        inner: Box<Syntax>,
+        min: u32,
+        max: Option<u32>,
+        greedy: bool,
+    },
 }
 
 /// A set of characters.
@@ -54,7 +59,11 @@ pub fn parse(pattern: &str, ignore_case: bool) -> Option<Parsed> {
     }
     let mut parser = Parser { rest: pattern, ignore_case, group_count: 0, ascii_only: ignore_case };
     let syntax = parser.alternatives(0)?;
-    parser.rest.is_empty().then_some(Parsed { syntax, group_count: parser.group_count, ascii_only: parser.ascii_only })
+    parser.rest.is_empty().then_some(Parsed {
+        syntax,
+        group_count: parser.group_count,
+        ascii_only: parser.ascii_only,
+    })
 }
 
 struct Parser<'a> {
@@ -96,7 +105,9 @@ impl Parser<'_> {
                 let captures = !self.eat("?:");
                 self.group_count += usize::from(captures);
                 let (number, inner) = (self.group_count, self.alternatives(depth + 1)?);
-                return self.eat(")").then(|| if captures { Syntax::Capture(number, inner.into()) } else { inner });
+                return self
+                    .eat(")")
+                    .then(|| if captures { Syntax::Capture(number, inner.into()) } else { inner });
             }
             '(' | '*' | '+' | '?' | '{' => return None,
             '.' => Class { ranges: Vec::new(), negated: true },
@@ -123,7 +134,9 @@ impl Parser<'_> {
         } else if self.eat("{") {
             let (counts, rest) = self.rest.split_once('}')?;
             self.rest = rest;
-            let count = |text: &str| text.parse::<u32>().ok().filter(|&count| count <= MAX_COUNT && !text.starts_with('+'));
+            let count = |text: &str| {
+                text.parse::<u32>().ok().filter(|&count| count <= MAX_COUNT && !text.starts_with('+'))
+            };
             let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
             let (min, max) = (count(min)?, if max.is_empty() { None } else { Some(count(max)?) });
             (max.is_none_or(|max| max >= min.max(1)) && !atom.has_repeat()).then_some((min, max))?
@@ -182,7 +195,9 @@ impl Parser<'_> {
             };
             if !self.rest.starts_with("-]") && self.eat("-") {
                 let first = member.as_literal()?;
-                class.ranges.push((first, self.next().filter(|&last| last >= first && !"[\\-".contains(last))?));
+                class
+                    .ranges
+                    .push((first, self.next().filter(|&last| last >= first && !"[\\-".contains(last))?));
             } else {
                 class.ranges.extend(member.ranges);
             }
