@@ -73,6 +73,8 @@ pub(super) struct Node {
     choices: Vec<Bitmap>,
     set: Option<ValueSet>,
     memo: Option<Box<Memo>>,
+    /// Whether the value is the same for every row, and is yet to be computed.
+    invariant: bool,
     /// Whether `out` holds the value for good.
     settled: bool,
 }
@@ -90,6 +92,9 @@ impl Node {
             choices: Vec::new(),
             set: None,
             memo,
+            invariant: !expr.any(&mut |part| {
+                matches!(part.op, Operator::Column(_) | Operator::Host { volatile: true, .. })
+            }),
             settled: false,
         };
         match &expr.op {
@@ -137,6 +142,9 @@ impl Node {
             self.out.start_values(self.ty);
             return Ok(());
         }
+        if self.invariant && context.host.is_ok() {
+            return self.settle(context);
+        }
         if let Some(result) = self.with_memo(context, |memo, node| memo.run(node, context, rows)) {
             return result;
         }
@@ -150,7 +158,7 @@ impl Node {
             }
             Operator::Extreme(comparison, _) => self.run_extreme(context, comparison, rows),
             Operator::Call(..) => self.run_call(context, rows),
-            Operator::Host { call, volatile } => self.run_host(context, call, volatile, rows),
+            Operator::Host { call, .. } => self.run_host(context, call, rows),
             _ => self.test(context, rows).map(|truth| truth.write(&mut self.out)),
         }
     }
@@ -338,25 +346,22 @@ impl Node {
         self.out.copy_rows(answers, &declined)
     }
 
-    fn run_host(
-        &mut self,
-        context: &Context<'_>,
-        call: HostCall,
-        volatile: bool,
-        rows: &Bitmap,
-    ) -> Result<(), EvalError> {
+    fn run_host(&mut self, context: &Context<'_>, call: HostCall, rows: &Bitmap) -> Result<(), EvalError> {
         self.run_args(context, rows)?;
         let args: Vec<_> = self.args.iter().map(|arg| arg.result(context)).collect();
-        if !volatile && context.host.is_ok() && self.args.iter().all(|arg| arg.settled) {
-            let mut answer = Vector::default();
-            context.call_host(call, self.ty, &args, &Bitmap::first(1), &mut answer)?;
-            self.settled = true;
-            return self.out.fill_constant(self.ty, answer.value(0, &mut Default::default())?);
-        }
         context.call_host(call, self.ty, &args, rows, &mut self.out)?;
         if self.ty.is_numeric() {
             self.out.narrow_numerics(rows);
         }
         Ok(())
+    }
+
+    /// Evaluates an invariant expression, now that some row needs it, and keeps the value for all later rows.
+    fn settle(&mut self, context: &Context<'_>) -> Result<(), EvalError> {
+        self.invariant = false;
+        self.run(context, &Bitmap::first(1))?;
+        let value = std::mem::take(&mut self.out);
+        self.settled = true;
+        self.out.fill_constant(self.ty, value.value(0, &mut Default::default())?)
     }
 }

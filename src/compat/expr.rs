@@ -1,0 +1,84 @@
+//! What the translation of expressions needs, across PostgreSQL majors.
+
+use std::ffi::c_void;
+
+use pgrx::pg_sys::{self, Oid};
+
+/// Whether the current user may call the function.
+pub fn may_execute(function: Oid) -> bool {
+    let mode = pg_sys::ACL_EXECUTE as _;
+    // SAFETY: catalog look-ups on the backend thread.
+    let result = unsafe {
+        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
+        let result = pg_sys::pg_proc_aclcheck(function, pg_sys::GetUserId(), mode);
+        #[cfg(not(any(feature = "pg13", feature = "pg14", feature = "pg15")))]
+        let result =
+            pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, pg_sys::GetUserId(), mode);
+        result
+    };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+/// Whether `split_part` counts negative fields from the end rather than refusing them.
+pub const SPLIT_PART_COUNTS_BACKWARDS: bool = !cfg!(feature = "pg13");
+
+pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
+
+/// A copy of `node` whose children are what `mutator` makes of them.
+///
+/// # Safety
+/// `node` must be an expression, and `context` what `mutator` expects.
+pub unsafe fn mutate_children(
+    node: *mut pg_sys::Node,
+    mutator: Mutator,
+    context: *mut c_void,
+) -> *mut pg_sys::Node {
+    // SAFETY: as the caller promises. Older headers declare the callback without its parameters.
+    unsafe {
+        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
+        let mutator =
+            std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut pg_sys::Node>(mutator);
+        pg_sys::expression_tree_mutator(node, Some(mutator), context)
+    }
+}
+
+/// The library that orders a collation's strings. Its handles last as long as the backend.
+pub enum SortLibrary {
+    None,
+    /// A `locale_t`, or null for the process's own locale.
+    Libc(*mut c_void),
+    /// A `UCollator`.
+    Icu(*mut c_void),
+}
+
+/// `collation` must be valid.
+pub fn sort_library(collation: Oid) -> SortLibrary {
+    // SAFETY: PostgreSQL returns a locale that it keeps, or null. Its union starts with the `locale_t`, or
+    // with ICU's name and collator; the fields are read by position since a build may lack either library.
+    unsafe {
+        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15", feature = "pg16", feature = "pg17"))]
+        if pg_sys::lc_collate_is_c(collation) {
+            return SortLibrary::None;
+        }
+        let locale = pg_sys::pg_newlocale_from_collation(collation);
+        if locale.is_null() {
+            return SortLibrary::Libc(std::ptr::null_mut());
+        }
+        #[cfg(not(any(
+            feature = "pg13",
+            feature = "pg14",
+            feature = "pg15",
+            feature = "pg16",
+            feature = "pg17"
+        )))]
+        if (*locale).collate_is_c {
+            return SortLibrary::None;
+        }
+        let handles = (&raw const (*locale).info).cast::<*mut c_void>();
+        if (*locale).provider as u8 == b'i' {
+            SortLibrary::Icu(*handles.add(1))
+        } else {
+            SortLibrary::Libc(*handles)
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Translation of PostgreSQL's expressions into the engine's.
+//!
+//! Translation never fails: what has no kernel becomes a call of the host, whose arguments stay native.
+//! It is done at each start of a scan, when parameters have their values, and once at plan time, without
+//! them, to tell what will be native.
+
+mod compare;
+mod node;
+mod numbers;
+mod site;
+mod text;
+mod time;
+mod translator;
+mod types;
+
+use pgcolumnar_engine::expr::Expr;
+use pgrx::pg_sys;
+use translator::Translator;
+pub use types::{Ordering, can_group, logical_type, ordering, sort_key};
+
+use crate::executor::fallback::Fallback;
+
+/// `resolve` gives the engine's expression for each `Var`.
+///
+/// # Safety
+/// `node` must be an expression without aggregates, subplans or set-returning functions, and must outlive
+/// the use of `fallback`.
+pub unsafe fn translate(
+    node: *mut pg_sys::Node,
+    fallback: &Fallback,
+    resolve: &mut dyn FnMut(&pg_sys::Var) -> Expr,
+) -> Expr {
+    // SAFETY: as the caller promises.
+    let node = unsafe { node::Node::new(node) };
+    fallback.in_own_memory(|| Translator::new(Some(fallback), resolve).translate(node))
+}
+
+/// Why PostgreSQL will have to evaluate part of an expression for ordinary rows, if it will.
+///
+/// # Safety
+/// `node` must be an expression without aggregates, subplans or set-returning functions.
+pub unsafe fn obstacle(node: *mut pg_sys::Node) -> Option<String> {
+    let mut resolve = |var: &pg_sys::Var| Expr::column(0, logical_type(var.vartype, var.vartypmod));
+    let mut translator = Translator::new(None, &mut resolve);
+    // SAFETY: as the caller promises.
+    translator.translate(unsafe { node::Node::new(node) });
+    translator.obstacle
+}
