@@ -1,9 +1,30 @@
 //! Vectorized query execution. Nothing here knows PostgreSQL, so any of it may run on a helper thread.
+//!
+//! A [`Query`] runs a [`Plan`] over the pieces that a [`Host`] supplies. `docs/engine.md` describes how.
 
+mod aggregate;
 mod allocator;
+mod batch;
+mod cpu;
+mod error;
 pub mod expr;
 mod helper;
+mod host;
+mod operator;
+mod plan;
+mod query;
+mod rewrite;
+mod scan;
+mod scheduler;
+mod statistics;
 pub mod vector;
 
 pub use allocator::RecyclingAllocator;
+pub use batch::Batch;
+pub use error::Error;
 pub use helper::{spawn_helper, spawn_scoped_helper};
+pub use host::{Host, Piece, Resources, Rows, Stripe, StripeColumn};
+pub use plan::{Aggregate, AggregateFunction, Aggregation, Options, Plan, Scan, SortKey};
+pub use query::Query;
+pub use scheduler::stop_helpers;
+pub use statistics::{ScanStatistics, Statistics};

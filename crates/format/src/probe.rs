@@ -43,6 +43,13 @@ impl ColumnHead {
         Ok(())
     }
 
+    /// In a sorted dictionary, the code of the first entry not less than `value`, and whether it is equal.
+    pub fn locate_code(&self, value: &[u8], source: &mut dyn SegmentSource) -> Result<(u32, bool)> {
+        let (layout, mut reader) = (self.dictionary_layout(), BlockReader::default());
+        let search = crate::dictionary::Search::new(self);
+        search.locate(value, &mut |block, entries| reader.read(layout, block, source, entries))
+    }
+
     /// The dictionary code of `value`. A sorted dictionary costs a few short reads, and the empty string none.
     pub fn find_code(&self, value: &[u8], source: &mut dyn SegmentSource) -> Result<Option<u32>> {
         let (layout, mut reader) = (self.dictionary_layout(), BlockReader::default());

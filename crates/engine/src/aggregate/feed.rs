@@ -1,0 +1,236 @@
+//! The first phase: each thread groups its own rows in a table that fits its cache, and empties the table
+//! into a run whenever it is full.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::grouping::{Block, Grouping};
+use super::index::Groups;
+use super::state::{State, StateKind};
+use super::table::Table;
+use crate::error::Result;
+use crate::expr::{self, Evaluator, Expr};
+use crate::operator::{Consumer, Context, Need, Sink, Summary};
+use crate::scheduler::lock;
+use crate::vector::{Bitmap, Vector};
+
+const CACHED_GROUP_COUNT: usize = 40_000;
+/// A table that is not searched need not fit the cache, and longer runs merge faster.
+const APPENDED_GROUP_COUNT: usize = 64_000;
+/// How many runs are appended blindly before repetition is measured again.
+const APPENDED_RUN_COUNT: usize = 12;
+const BLOCK_BYTES: usize = 8 << 20;
+/// What a table may take before the query has asked for its share of memory.
+const INITIAL_TABLE_BYTES: usize = 1 << 20;
+
+/// How an aggregation shares the query's memory: half for runs, and half for tables and open blocks.
+pub struct Memory {
+    /// The most for one table, and for one block.
+    table_bytes: AtomicUsize,
+    run_bytes: AtomicUsize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { table_bytes: AtomicUsize::new(INITIAL_TABLE_BYTES), run_bytes: AtomicUsize::new(0) }
+    }
+}
+
+impl Memory {
+    pub fn release(&self, run_bytes: usize) {
+        self.run_bytes.fetch_sub(run_bytes, Relaxed);
+    }
+}
+
+/// Takes one stream of rows into some groupings.
+pub struct FeedSink<'a> {
+    pub groupings: Vec<&'a Grouping>,
+    pub feed: usize,
+    /// Every grouping of the aggregation, any of which may be spilled to make room.
+    pub all_groupings: &'a [&'a Grouping],
+    pub memory: &'a Memory,
+}
+
+impl Sink for FeedSink<'_> {
+    fn consumer(&self) -> Result<Box<dyn Consumer + '_>> {
+        let mut expressions = Vec::new();
+        let tables = self.groupings.iter().map(|grouping| LocalTable::new(grouping, self, &mut expressions));
+        let tables = tables.collect::<Result<_>>()?;
+        let evaluators = expressions.into_iter().map(|expression| Ok(Evaluator::new(expression)?));
+        Ok(Box::new(FeedConsumer { evaluators: evaluators.collect::<Result<_>>()?, tables }))
+    }
+
+    fn maintain(&self, context: &mut Context<'_>) {
+        let run_bytes = &self.memory.run_bytes;
+        if context.state.resources.is_none() && run_bytes.load(Relaxed) == 0 {
+            return;
+        }
+        let resources = context.resources();
+        let table_count = (resources.helper_count + 1) * self.groupings.len();
+        self.memory.table_bytes.store(resources.memory_bytes / 6 / table_count, Relaxed);
+        for grouping in self.all_groupings {
+            while run_bytes.load(Relaxed) > resources.memory_bytes / 2 {
+                let mut blocks = lock(&grouping.blocks);
+                let Some(index) = blocks.iter().position(|block| !block.bytes.is_empty()) else { break };
+                let bytes = std::mem::take(&mut blocks[index].bytes);
+                drop(blocks);
+                let offset = context.host.write_spill(&bytes);
+                lock(&grouping.blocks)[index].spill_offset = Some(offset);
+                run_bytes.fetch_sub(bytes.len(), Relaxed);
+                context.state.statistics.bytes_spilled += bytes.len() as u64;
+            }
+        }
+    }
+
+    fn summary_needs(&self) -> Option<Vec<(usize, Need)>> {
+        let [grouping] = self.groupings[..] else { return None };
+        let states = grouping.states.iter().filter(|state| state.kind != StateKind::RowCount);
+        let needs = states.map(|state| {
+            Some((state.argument.as_ref()?.as_column()?, state.kind.need(state.argument_type())?))
+        });
+        needs
+            .collect::<Option<_>>()
+            .filter(|_| grouping.key_types.is_empty() && grouping.feed_keys.len() == 1)
+    }
+}
+
+struct FeedConsumer<'a> {
+    /// One for each distinct key or argument.
+    evaluators: Vec<Evaluator>,
+    tables: Vec<LocalTable<'a>>,
+}
+
+impl Consumer for FeedConsumer<'_> {
+    fn push(&mut self, columns: &[Vector], row_count: usize, host: &dyn expr::Host) -> Result<()> {
+        let (batch, rows) =
+            (expr::Batch { columns, host, scanned_rows: row_count }, Bitmap::first(row_count));
+        let inputs = self.evaluators.iter_mut().map(|evaluator| Ok(evaluator.evaluate(&batch, &rows)?));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        self.tables.iter_mut().try_for_each(|table| table.push(&inputs, row_count))
+    }
+
+    fn absorb(&mut self, summary: &Summary) -> Result<()> {
+        let LocalTable { grouping, table, .. } = &mut self.tables[0];
+        let (mut facts, mut scratch) = (summary.facts.iter(), Vector::default());
+        for (state, spec) in table.states.iter_mut().zip(&grouping.states) {
+            if let State::RowCount(_) = state {
+                state.update(Groups::One { group: 0, row_count: summary.row_count }, 1, None)?;
+            } else if let Some(fact) = facts.next() {
+                state.absorb(fact, spec.argument_type(), &mut scratch)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        for table in &mut self.tables {
+            if table.table.group_count() > 0 {
+                table.export(0)?;
+            }
+            table.publish();
+        }
+        Ok(())
+    }
+}
+
+struct LocalTable<'a> {
+    grouping: &'a Grouping,
+    memory: &'a Memory,
+    table: Table,
+    /// Indexes of evaluators.
+    key_inputs: Vec<usize>,
+    /// The states of this feed, and the evaluators of their arguments.
+    state_inputs: Vec<(usize, Option<usize>)>,
+    group_limit: usize,
+    runs_to_append: usize,
+    block: Block,
+}
+
+impl<'a> LocalTable<'a> {
+    /// Adds what it needs evaluated to `expressions`.
+    fn new(grouping: &'a Grouping, sink: &FeedSink<'a>, expressions: &mut Vec<&'a Expr>) -> Result<Self> {
+        let mut input = |expression: &'a Expr| {
+            let shared = expressions.iter().position(|&other| other == expression);
+            shared.unwrap_or_else(|| {
+                expressions.push(expression);
+                expressions.len() - 1
+            })
+        };
+        let key_inputs = grouping.feed_keys[sink.feed].iter().map(&mut input).collect();
+        let states = grouping.states.iter().enumerate().filter(|(_, state)| state.feed == sink.feed);
+        Ok(Self {
+            grouping,
+            memory: sink.memory,
+            table: Table::new(grouping)?,
+            key_inputs,
+            state_inputs: states
+                .map(|(index, state)| (index, state.argument.as_ref().map(&mut input)))
+                .collect(),
+            group_limit: CACHED_GROUP_COUNT,
+            runs_to_append: 0,
+            block: Block::default(),
+        })
+    }
+
+    fn push(&mut self, inputs: &[&Vector], row_count: usize) -> Result<()> {
+        let keys: Vec<&Vector> = self.key_inputs.iter().map(|&input| inputs[input]).collect();
+        let Table { keys: table_keys, states } = &mut self.table;
+        let old_group_count = table_keys.index.group_count();
+        let (groups, group_count) = match keys[..] {
+            [] => (Groups::One { group: 0, row_count }, 1),
+            _ => table_keys.assign(&keys, row_count)?,
+        };
+        if group_count > old_group_count {
+            states.iter_mut().try_for_each(|state| state.grow(group_count))?;
+        }
+        for &(state, input) in &self.state_inputs {
+            states[state].update(groups, group_count, input.map(|input| inputs[input]))?;
+        }
+        if group_count >= self.group_limit && revisits_old_groups(groups, group_count) {
+            self.group_limit *= 2;
+        }
+        let table_bytes = self.memory.table_bytes.load(Relaxed);
+        if group_count >= self.group_limit || self.table.size_bytes() > table_bytes {
+            self.export(BLOCK_BYTES.min(table_bytes))?;
+            self.restart()?;
+        }
+        Ok(())
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        let index = &self.table.keys.index;
+        if index.is_appending() {
+            self.runs_to_append -= 1;
+        } else if index.group_count() > index.run_count * 4 / 5 {
+            self.runs_to_append = APPENDED_RUN_COUNT;
+        }
+        let is_appending = self.runs_to_append > 0;
+        self.group_limit = if is_appending { APPENDED_GROUP_COUNT } else { CACHED_GROUP_COUNT };
+        self.table.clear(self.grouping, is_appending)
+    }
+
+    /// Writes the table to the open block, or to a new one of at least `block_bytes`.
+    fn export(&mut self, block_bytes: usize) -> Result<()> {
+        let size_bytes = self.table.size_bytes();
+        if self.block.bytes.capacity() - self.block.bytes.len() < size_bytes {
+            self.publish();
+            self.block.bytes.try_reserve_exact(block_bytes.max(size_bytes))?;
+        }
+        self.block.runs.push(self.table.export(&mut self.block.bytes)?);
+        Ok(())
+    }
+
+    fn publish(&mut self) {
+        if !self.block.runs.is_empty() {
+            self.block.size_bytes = self.block.bytes.len();
+            self.memory.run_bytes.fetch_add(self.block.size_bytes, Relaxed);
+            lock(&self.grouping.blocks).push(std::mem::take(&mut self.block));
+        }
+    }
+}
+
+/// Whether a larger table would catch many more rows. Hits on the oldest groups, which are the frequent keys,
+/// and on the newest, which come from clustering, do not count: a fresh table catches those as well.
+fn revisits_old_groups(groups: Groups<'_>, group_count: usize) -> bool {
+    let old = group_count / 4..group_count / 2;
+    (0..groups.row_count()).filter(|&row| old.contains(&groups.of(row))).count() * 16 > groups.row_count()
+}

@@ -1,0 +1,171 @@
+//! Turns a batch's keys into groups, and groups back into keys.
+//!
+//! Each key is two fields of the index: a word or a string's number, and a flag for NULL. A field that never
+//! varies takes no bits.
+
+use super::index::{Groups, KeyIndex, mix};
+use super::run::{RunReader, RunWriter};
+use super::strings::{NULL_ID, Strings};
+use crate::error::Result;
+use crate::vector::{BATCH_ROWS, Bitmap, LogicalType, Vector};
+
+pub struct Keys {
+    pub index: KeyIndex,
+    columns: Vec<KeyColumn>,
+}
+
+struct KeyColumn {
+    strings: Option<Strings>,
+    /// What a NULL's word is replaced by: one of the column's own, so that it widens no range.
+    filler: Option<i64>,
+    values: Box<[i64; BATCH_ROWS]>,
+    null_flags: Box<[i64; BATCH_ROWS]>,
+    has_nulls: bool,
+}
+
+impl KeyColumn {
+    /// Prepares `values` and `null_flags` for the NULLs among the words in `values`.
+    fn mark_nulls(&mut self, nulls: &Bitmap, row_count: usize) {
+        let first_value = (Bitmap::first(row_count) - *nulls).iter().next().map(|row| self.values[row]);
+        let filler = *self.filler.get_or_insert(first_value.unwrap_or(0));
+        self.null_flags.fill(0);
+        nulls.iter().for_each(|row| (self.values[row], self.null_flags[row]) = (filler, 1));
+        self.has_nulls = true;
+    }
+
+    fn fields<'a>(&'a self, values: Option<&'a [i64]>) -> [Option<&'a [i64]>; 2] {
+        [values.or(Some(&self.values[..])), self.has_nulls.then_some(&self.null_flags[..])]
+    }
+}
+
+impl Keys {
+    pub fn new(types: &[LogicalType]) -> Self {
+        let column = |ty: &LogicalType| KeyColumn {
+            strings: (!ty.is_word()).then(Strings::new),
+            filler: None,
+            values: Box::new([0; BATCH_ROWS]),
+            null_flags: Box::new([0; BATCH_ROWS]),
+            has_nulls: false,
+        };
+        Self { index: KeyIndex::new(types.len() * 2), columns: types.iter().map(column).collect() }
+    }
+
+    pub fn clear(&mut self, is_appending: bool) {
+        self.index.clear(is_appending);
+        self.columns.iter_mut().flat_map(|column| &mut column.strings).for_each(Strings::clear);
+    }
+
+    /// In the table or in a run, which repeats a string for each group that has it, whichever is more.
+    pub fn size_bytes(&self) -> usize {
+        let strings = self.columns.iter().flat_map(|column| &column.strings);
+        let sizes =
+            strings.map(|strings| strings.size_bytes().max(strings.mean_length() * self.index.group_count()));
+        self.index.size_bytes() + sizes.sum::<usize>()
+    }
+
+    /// Returns the rows' groups, and how many groups there now are.
+    pub fn assign(&mut self, vectors: &[&Vector], row_count: usize) -> Result<(Groups<'_>, usize)> {
+        let mut fields = Vec::with_capacity(vectors.len() * 2);
+        for (column, vector) in self.columns.iter_mut().zip(vectors) {
+            let (nulls, ids) = (*vector.nulls() & Bitmap::first(row_count), &mut column.values[..row_count]);
+            let mut borrowed = None;
+            column.has_nulls = false;
+            match (&mut column.strings, vector.dictionary()) {
+                (Some(strings), Some(dictionary)) => {
+                    strings.number_codes(dictionary, vector.codes(), &nulls, ids)?
+                }
+                (Some(strings), None) => strings.number_rows(|row| vector.bytes(row), &nulls, ids)?,
+                (None, _) if nulls.is_empty() => borrowed = Some(&vector.words()[..]),
+                (None, _) => {
+                    *column.values = *vector.words();
+                    column.mark_nulls(&nulls, row_count);
+                }
+            }
+            fields.extend(column.fields(borrowed));
+        }
+        self.index.assign(&fields, row_count)
+    }
+
+    /// As [`Self::assign`], for keys that [`Self::export`] wrote.
+    pub fn import(&mut self, reader: &mut RunReader<'_>, row_count: usize) -> Result<(Groups<'_>, usize)> {
+        let mut fields = Vec::with_capacity(self.columns.len() * 2);
+        for column in &mut self.columns {
+            let mut nulls = Bitmap::EMPTY;
+            if !reader.skip_zeros() {
+                reader.read_words(&mut column.null_flags);
+                nulls = Bitmap::first(row_count).filter(|row| column.null_flags[row] != 0);
+            }
+            column.has_nulls = false;
+            if let Some(strings) = &mut column.strings {
+                let rows = reader.strings();
+                strings.number_rows(|row| rows[row], &nulls, &mut column.values[..row_count])?;
+            } else {
+                reader.read_words(&mut column.values);
+                if !nulls.is_empty() {
+                    column.mark_nulls(&nulls, row_count);
+                }
+            }
+            fields.extend(column.fields(None));
+        }
+        self.index.assign(&fields, row_count)
+    }
+
+    /// Starts a run with the keys of all groups.
+    pub fn export<'a>(&self, bytes: &'a mut Vec<u8>) -> Result<RunWriter<'a>> {
+        let mut hashes = vec![0; self.index.group_count()];
+        let mut unpacked = Vec::new();
+        for (key, column) in self.columns.iter().enumerate() {
+            let (mut values, mut null_flags) = (self.index.field_values(key * 2), None);
+            if let Some(strings) = &column.strings {
+                for (hash, &id) in hashes.iter_mut().zip(&values) {
+                    *hash = mix(*hash, strings.hash_of(id as usize).into());
+                }
+                if values.contains(&NULL_ID.into()) {
+                    null_flags = Some(values.iter().map(|&id| i64::from(id == NULL_ID.into())).collect());
+                }
+            } else {
+                if column.filler.is_some() {
+                    // Tables differ in their fillers, and NULL must hash alike in all of them.
+                    let flags = null_flags.insert(self.index.field_values(key * 2 + 1));
+                    values.iter_mut().zip(flags).for_each(|(value, flag)| *value &= *flag - 1);
+                }
+                hashes.iter_mut().zip(&values).for_each(|(hash, &value)| *hash = mix(*hash, value as u64));
+            }
+            unpacked.push((values, null_flags));
+        }
+        let mut writer = RunWriter::new(&hashes, bytes);
+        for (column, (values, null_flags)) in self.columns.iter().zip(unpacked) {
+            match null_flags {
+                Some(flags) => writer.words(&flags)?,
+                None => writer.constant(0),
+            }
+            match &column.strings {
+                Some(strings) => writer.strings(|group| strings.get(values[group] as usize))?,
+                None => writer.words(&values)?,
+            }
+        }
+        Ok(writer)
+    }
+
+    /// Writes one key of some groups.
+    pub fn output(&self, key: usize, groups: &[u32], into: &mut Vector) -> Result<()> {
+        let (column, values) = (&self.columns[key], self.index.values_of(key * 2, groups));
+        if let Some(strings) = &column.strings {
+            into.start_bytes();
+            for (row, id) in values.enumerate() {
+                if id == NULL_ID.into() {
+                    into.nulls_mut().insert(row);
+                } else {
+                    into.set_bytes(row, strings.get(id as usize))?;
+                }
+            }
+            return Ok(());
+        }
+        into.start_words().iter_mut().zip(values).for_each(|(into, value)| *into = value);
+        if column.filler.is_some() {
+            let flags = self.index.values_of(key * 2 + 1, groups).enumerate();
+            flags.filter(|&(_, flag)| flag != 0).for_each(|(row, _)| into.nulls_mut().insert(row));
+        }
+        Ok(())
+    }
+}

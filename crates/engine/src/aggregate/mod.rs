@@ -1,0 +1,206 @@
+//! GROUP BY, in two phases that share no table between threads: see [`feed`] and [`merge`].
+//!
+//! An aggregate with DISTINCT is a grouping of its own, by the keys and the argument, whose groups are then
+//! fed to the main one. Each grouping set is such a family, and all of them share one pass over the input.
+
+mod feed;
+mod grouping;
+mod index;
+mod keys;
+mod layout;
+mod merge;
+mod output;
+mod run;
+mod state;
+mod strings;
+mod table;
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use self::feed::{FeedSink, Memory};
+use self::grouping::Grouping;
+use self::merge::{Demand, Merge};
+use self::output::Output;
+use self::run::PARTITION_COUNT;
+use crate::batch::{Batch, compact, new_vectors};
+use crate::error::Result;
+use crate::expr::{self, Expr, Restore};
+use crate::operator::{Consumer, Context, Operator, Sink};
+use crate::plan::{Aggregate, AggregateFunction};
+use crate::scheduler::lock;
+use crate::vector::{Bitmap, LogicalType, Scalar, Vector};
+
+/// The groupings of one grouping set.
+struct Family {
+    main: Grouping,
+    /// The one at index `i` is feed `i + 1` of `main`.
+    distincts: Vec<Grouping>,
+}
+
+impl Family {
+    fn new(keys: &[Expr], aggregates: &[Aggregate], set: &[usize], set_index: Option<usize>) -> Self {
+        let set_keys: Vec<Expr> = set.iter().map(|&key| keys[key].clone()).collect();
+        let mut family = Self { main: Grouping::new(set_keys), distincts: Vec::new() };
+        for (index, key) in keys.iter().enumerate() {
+            let position = set.iter().position(|&member| member == index);
+            family.main.outputs.push(position.map_or(Output::Constant(Scalar::Null, key.ty), Output::Key));
+        }
+        for aggregate in aggregates {
+            match aggregate.argument.as_ref().filter(|_| aggregate.is_distinct) {
+                Some(argument) => family.add_distinct(aggregate, argument),
+                None => family.main.add_aggregate(aggregate, 0),
+            }
+        }
+        let set_index =
+            set_index.map(|index| Output::Constant(Scalar::Word(index as i64), LogicalType::Int32));
+        family.main.outputs.extend(set_index);
+        family
+    }
+
+    fn add_distinct(&mut self, aggregate: &Aggregate, argument: &Expr) {
+        let (key, key_count) = (argument.key(), self.main.key_types.len());
+        let keys = [&self.main.feed_keys[0][..], std::slice::from_ref(&key.expr)].concat();
+        let index =
+            self.distincts.iter().position(|grouping| grouping.feed_keys[0] == keys).unwrap_or_else(|| {
+                let columns =
+                    self.main.key_types.iter().enumerate().map(|(index, &ty)| Expr::column(index, ty));
+                self.main.feed_keys.push(columns.collect());
+                self.distincts.push(Grouping {
+                    outputs: (0..=key_count).map(Output::Key).collect(),
+                    ..Grouping::new(keys)
+                });
+                self.distincts.len() - 1
+            });
+        let (distinct, key_column) = (&mut self.distincts[index], Expr::column(key_count, key.expr.ty));
+        let argument = match key.restore {
+            _ if aggregate.function == AggregateFunction::Count => key_column,
+            Restore::Same => key_column,
+            Restore::By(restore) => restore.substitute(&mut |_, _| key_column.clone()),
+            Restore::AnyValue => {
+                distinct
+                    .add_aggregate(&Aggregate::new(AggregateFunction::AnyValue, Some(argument.clone())), 0);
+                Expr::column(distinct.outputs.len() - 1, argument.ty)
+            }
+        };
+        self.main.add_aggregate(&Aggregate { argument: Some(argument), ..aggregate.clone() }, index + 1);
+    }
+
+    /// The distinct values bring every group along, so the main grouping may not need the input itself.
+    fn input_groupings(&self) -> impl Iterator<Item = &Grouping> {
+        let is_fed = self.distincts.is_empty() || self.main.states.iter().any(|state| state.feed == 0);
+        self.distincts.iter().chain(is_fed.then_some(&self.main))
+    }
+}
+
+pub struct AggregateOperator {
+    /// Its place in the statistics.
+    id: usize,
+    input: Option<Box<dyn Operator>>,
+    families: VecDeque<Family>,
+    conditions: Vec<Expr>,
+    columns: Vec<usize>,
+    /// When pulled: the first family's merge, and what it has produced ahead.
+    merge: Option<Merge>,
+    batches: VecDeque<Batch>,
+}
+
+impl AggregateOperator {
+    /// Keys must have bitwise equality, and aggregates no FILTER. Only `columns` are computed, and only for
+    /// groups that meet the conditions.
+    pub fn new(
+        id: usize,
+        input: Box<dyn Operator>,
+        (keys, aggregates): (&[Expr], &[Aggregate]),
+        grouping_sets: Option<&[Vec<usize>]>,
+        conditions: Vec<Expr>,
+        columns: Vec<usize>,
+    ) -> Self {
+        let families = match grouping_sets {
+            Some(sets) => {
+                (0..).zip(sets).map(|(index, set)| Family::new(keys, aggregates, set, Some(index))).collect()
+            }
+            None => [Family::new(keys, aggregates, &(0..keys.len()).collect::<Vec<_>>(), None)].into(),
+        };
+        Self { id, input: Some(input), families, conditions, columns, merge: None, batches: VecDeque::new() }
+    }
+
+    fn consume_input(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let Some(mut input) = self.input.take() else { return Ok(()) };
+        let all_groupings =
+            self.families.iter().flat_map(|family| family.distincts.iter().chain([&family.main]));
+        let (all_groupings, memory) = (&all_groupings.collect::<Vec<_>>(), &Memory::default());
+        let groupings = self.families.iter().flat_map(Family::input_groupings).collect();
+        input.drain(context, &FeedSink { groupings, feed: 0, all_groupings, memory })?;
+        drop(input);
+        for family in &self.families {
+            for (feed, distinct) in (1..).zip(&family.distincts) {
+                let columns: Vec<usize> = (0..distinct.outputs.len()).collect();
+                let demand = Demand { conditions: &[], columns: &columns };
+                let sink = FeedSink { groupings: vec![&family.main], feed, all_groupings, memory };
+                let mut merge = Merge::new(distinct, context);
+                merge.run(distinct, demand, PARTITION_COUNT, context, &sink)?;
+                memory.release(merge.resident_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operator for AggregateOperator {
+    /// Merges a few partitions at a time, so that the result is never in memory as a whole.
+    fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>> {
+        self.consume_input(context)?;
+        while let Some(family) = self.families.front().filter(|_| self.batches.is_empty()) {
+            let task_count = if self.merge.is_some() { 4 * context.resources().helper_count + 1 } else { 1 };
+            let merge = self.merge.get_or_insert_with(|| Merge::new(&family.main, context));
+            let sink = Collector { columns: &self.columns, batches: Mutex::default() };
+            let demand = Demand { conditions: &self.conditions, columns: &self.columns };
+            let group_count = merge.run(&family.main, demand, task_count, context, &sink)?;
+            context.state.statistics.group_counts[self.id] += group_count;
+            self.batches = std::mem::take(&mut lock(&sink.batches));
+            if merge.is_done() {
+                self.merge = None;
+                self.families.pop_front();
+            }
+        }
+        Ok(self.batches.pop_front())
+    }
+
+    fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
+        self.consume_input(context)?;
+        let demand = Demand { conditions: &self.conditions, columns: &self.columns };
+        for family in self.families.drain(..) {
+            let mut merge = Merge::new(&family.main, context);
+            let group_count = merge.run(&family.main, demand, PARTITION_COUNT, context, sink)?;
+            context.state.statistics.group_counts[self.id] += group_count;
+        }
+        Ok(())
+    }
+}
+
+struct Collector<'a> {
+    columns: &'a [usize],
+    batches: Mutex<VecDeque<Batch>>,
+}
+
+impl Sink for Collector<'_> {
+    fn consumer(&self) -> Result<Box<dyn Consumer + '_>> {
+        Ok(Box::new(self))
+    }
+}
+
+impl Consumer for &Collector<'_> {
+    fn push(&mut self, columns: &[Vector], row_count: usize, _: &dyn expr::Host) -> Result<()> {
+        let mut batch = Batch { row_count, columns: new_vectors(columns.len()) };
+        for &column in self.columns {
+            compact(&columns[column], &Bitmap::first(row_count), &mut batch.columns[column])?;
+        }
+        lock(&self.batches).push_back(batch);
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Computes the columns of an aggregation's result from the states of finished groups.
+
+use pgcolumnar_format::numeric;
+
+use super::state::{BigNumeric, State};
+use super::table::Table;
+use crate::error::Result;
+use crate::plan::AggregateFunction;
+use crate::vector::{Bitmap, LogicalType, Scalar, Vector};
+
+pub enum Output {
+    Key(usize),
+    Constant(Scalar, LogicalType),
+    Aggregate(Finisher),
+}
+
+/// An aggregate and the indexes of the states that it is computed from.
+pub struct Finisher {
+    pub function: AggregateFunction,
+    pub result_type: LogicalType,
+    /// Without it, every group has some row.
+    pub row_count: Option<usize>,
+    pub null_count: Option<usize>,
+    pub value: Option<usize>,
+    pub squares: Option<usize>,
+}
+
+impl Output {
+    pub fn write(&self, table: &Table, groups: &[u32], into: &mut Vector) -> Result<()> {
+        match self {
+            Self::Key(key) => table.keys.output(*key, groups, into),
+            Self::Constant(value, ty) => Ok(into.fill_constant(*ty, value.as_value())?),
+            Self::Aggregate(finisher) => finisher.write(&table.states, groups, into),
+        }
+    }
+}
+
+fn gather(words: &[i64], groups: &[u32], into: &mut [i64]) {
+    into.iter_mut().zip(groups).for_each(|(into, &group)| *into = words[group as usize]);
+}
+
+impl Finisher {
+    /// How many values other than NULL each group has.
+    fn value_counts(&self, states: &[State], groups: &[u32], counts: &mut [i64]) {
+        match self.row_count.map(|state| &states[state]) {
+            Some(State::RowCount(row_counts)) => gather(row_counts, groups, counts),
+            _ => counts.fill(1),
+        }
+        if let Some(State::NullCount(nulls)) = self.null_count.map(|state| &states[state])
+            && !nulls.is_empty()
+        {
+            counts.iter_mut().zip(groups).for_each(|(count, &group)| *count -= nulls[group as usize]);
+        }
+    }
+
+    fn write(&self, states: &[State], groups: &[u32], into: &mut Vector) -> Result<()> {
+        let Some(state) = self.value.map(|state| &states[state]) else {
+            self.value_counts(states, groups, into.start_words());
+            return Ok(());
+        };
+        let mut counts = vec![0; groups.len()];
+        self.value_counts(states, groups, &mut counts);
+        let least_count = match self.function {
+            AggregateFunction::Variance { is_sample }
+            | AggregateFunction::StandardDeviation { is_sample } => 1 + i64::from(is_sample),
+            _ => 1,
+        };
+        let all = Bitmap::first(groups.len());
+        let mut rows = all.filter(|row| counts[row] >= least_count);
+        into.start_values(self.result_type);
+        match state {
+            State::IntegerSum(words) | State::Least(words) | State::Greatest(words)
+                if self.result_type.is_word() =>
+            {
+                gather(words, groups, into.words_mut());
+            }
+            State::FloatSum(state) => gather(&state.sums, groups, into.words_mut()),
+            State::WordChoice(state) => {
+                rows = rows.filter(|row| state.words[groups[row] as usize].is_some());
+                rows.iter()
+                    .for_each(|row| into.words_mut()[row] = state.words[groups[row] as usize].unwrap_or(0));
+            }
+            State::BytesChoice(state) => {
+                rows.iter().try_for_each(|row| into.set(row, state.get(groups[row] as usize)))?
+            }
+            State::Moments(state) => {
+                for row in rows.iter() {
+                    let moment = state.moments[groups[row] as usize];
+                    let variance = moment.spread / (moment.count - (least_count - 1) as f64);
+                    let result = match self.function {
+                        AggregateFunction::Average => moment.sum / moment.count,
+                        AggregateFunction::Variance { .. } => variance,
+                        _ => variance.sqrt(),
+                    };
+                    into.words_mut()[row] = result.to_bits() as i64;
+                }
+            }
+            _ => {
+                for row in rows.iter() {
+                    let (group, count) = (groups[row] as usize, counts[row].into());
+                    into.write_bytes(row, 32, |payload| {
+                        self.write_numeric(states, state, group, count, payload)
+                    })??;
+                }
+            }
+        }
+        *into.nulls_mut() |= all - rows;
+        if self.result_type.is_numeric() {
+            into.narrow_numerics(&all);
+        }
+        Ok(())
+    }
+
+    fn write_numeric(
+        &self,
+        states: &[State],
+        sum: &State,
+        group: usize,
+        count: i128,
+        into: &mut Vec<u8>,
+    ) -> Result<()> {
+        let narrow = match (self.function, narrow_sum(sum, group)) {
+            (AggregateFunction::Sum, sum) => sum,
+            (AggregateFunction::Average, Some((digits, scale))) => {
+                BigNumeric::divide_narrow(digits, scale, count)
+            }
+            _ => None,
+        };
+        if let Some((digits, scale)) = narrow {
+            numeric::write(digits, scale, into);
+            return Ok(());
+        }
+        let sum = big_sum(sum, group);
+        let variance = |is_sample: bool| {
+            let squares = big_sum(&states[self.squares.expect("a variance sums squares")], group);
+            let negated_sum = sum.multiply(&BigNumeric::new(-1, 0));
+            let spread = squares.multiply(&BigNumeric::new(count, 0)).add(&sum.multiply(&negated_sum));
+            if spread.is_finite() && !spread.is_positive() {
+                return BigNumeric::new(0, 0);
+            }
+            spread.divide(count * (count - i128::from(is_sample)))
+        };
+        let result = match self.function {
+            AggregateFunction::Average => sum.divide(count),
+            AggregateFunction::Variance { is_sample } => variance(is_sample),
+            AggregateFunction::StandardDeviation { is_sample } => variance(is_sample).square_root(),
+            _ => sum,
+        };
+        result.write(into)
+    }
+}
+
+fn narrow_sum(state: &State, group: usize) -> Option<(i128, u16)> {
+    match state {
+        State::IntegerSum(sums) => Some((sums[group].into(), 0)),
+        State::DecimalSum(sum) => sum.narrow(group),
+        _ => None,
+    }
+}
+
+fn big_sum(state: &State, group: usize) -> BigNumeric {
+    match state {
+        State::IntegerSum(sums) => BigNumeric::new(sums[group].into(), 0),
+        State::DecimalSum(sum) => sum.big(group),
+        _ => unreachable!("a numeric result comes from an exact sum"),
+    }
+}

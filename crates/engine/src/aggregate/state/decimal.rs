@@ -1,0 +1,188 @@
+//! Exact sums of `int8` and `numeric` values, or of their squares.
+
+use std::collections::BTreeMap;
+
+use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
+
+use super::{BigNumeric, Groups, Rows, RunReader, RunWriter, grow};
+use crate::cpu::vectorized;
+use crate::error::Result;
+use crate::vector::{Entries, Form, Value, Vector};
+
+/// Sums stay below this, so that any number of 64-bit values can be added without a check.
+const LIMIT: u128 = 1 << 126;
+/// Values with more decimals would leave the others no room.
+const MOST_SCALE: u16 = 24;
+
+pub struct DecimalSum {
+    is_squared: bool,
+    /// The scale of all `digits`: the greatest seen.
+    scale: u16,
+    digits: Vec<i128>,
+    /// The greatest among each group's own values.
+    display_scales: Vec<u16>,
+    /// The part of a group's sum that `digits` cannot hold.
+    excess: BTreeMap<usize, BigNumeric>,
+}
+
+fn scaled_up(digits: i128, places: u16) -> Option<i128> {
+    digits
+        .checked_mul(*POWERS_OF_TEN.get(usize::from(places))?)
+        .filter(|digits| digits.unsigned_abs() < LIMIT)
+}
+
+impl DecimalSum {
+    pub fn new(is_squared: bool) -> Self {
+        Self { is_squared, scale: 0, digits: Vec::new(), display_scales: Vec::new(), excess: BTreeMap::new() }
+    }
+
+    pub fn grow(&mut self, group_count: usize) -> Result<()> {
+        grow(&mut self.digits, group_count, 0)?;
+        grow(&mut self.display_scales, group_count, 0)
+    }
+
+    pub fn update(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
+        let scale = match argument.form() {
+            Form::Words => 0,
+            Form::Decimal { scale } => scale.into(),
+            _ => return self.update_from_payloads(rows, argument),
+        };
+        let words = argument.words();
+        if self.is_squared {
+            return rows.try_for_each(|group, row| {
+                self.add(group, i128::from(words[row]).pow(2), scale * 2, scale * 2);
+                Ok(())
+            });
+        }
+        self.raise_scale(scale);
+        match (rows.groups, rows.nulls) {
+            (Groups::One { group, row_count }, None) => {
+                self.add(group, wide_sum(&words[..row_count]), scale, scale)
+            }
+            _ if scale == self.scale => {
+                rows.fold(&mut self.digits, words, |sum, word| sum + i128::from(word));
+                if scale > 0 {
+                    rows.fold(&mut self.display_scales, words, |own, _| own.max(scale));
+                }
+            }
+            _ => rows
+                .bitmap()
+                .iter()
+                .for_each(|row| self.add(rows.groups.of(row), words[row].into(), scale, scale)),
+        }
+        Ok(())
+    }
+
+    fn update_from_payloads(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
+        let mut scratch = Entries::default();
+        rows.try_for_each(|group, row| {
+            let Value::Bytes(payload) = argument.value(row, &mut scratch)? else { return Ok(()) };
+            let square = |(digits, scale): (i128, u16)| Some((digits.checked_mul(digits)?, scale * 2));
+            match numeric::parse(payload)
+                .and_then(|value| if self.is_squared { square(value) } else { Some(value) })
+            {
+                Some((digits, scale)) => self.add(group, digits, scale, scale),
+                None => {
+                    let value = BigNumeric::from_payload(payload);
+                    self.add_excess(group, if self.is_squared { value.multiply(&value) } else { value });
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds `digits / 10^scale`, whose decimals past the display scale are zeros.
+    #[inline]
+    pub fn add(&mut self, group: usize, digits: i128, scale: u16, display_scale: u16) {
+        self.raise_scale(scale);
+        self.display_scales[group] = self.display_scales[group].max(display_scale);
+        let aligned = if scale == self.scale { Some(digits) } else { self.aligned(digits, scale) };
+        match aligned.and_then(|digits| self.digits[group].checked_add(digits)) {
+            Some(sum) if sum.unsigned_abs() < LIMIT => self.digits[group] = sum,
+            _ => self.add_excess(group, BigNumeric::new(digits, scale).with_scale(display_scale.into())),
+        }
+    }
+
+    fn aligned(&self, digits: i128, scale: u16) -> Option<i128> {
+        scaled_up(digits, self.scale.checked_sub(scale)?)
+    }
+
+    #[cold]
+    fn add_excess(&mut self, group: usize, value: BigNumeric) {
+        let sum = self.excess.entry(group).or_insert_with(|| BigNumeric::new(0, 0));
+        *sum = sum.add(&value);
+    }
+
+    #[inline]
+    fn raise_scale(&mut self, scale: u16) {
+        if scale <= self.scale || scale > MOST_SCALE {
+            return;
+        }
+        for group in 0..self.digits.len() {
+            self.digits[group] = scaled_up(self.digits[group], scale - self.scale).unwrap_or_else(|| {
+                self.add_excess(group, self.narrow_part(group));
+                0
+            });
+        }
+        self.scale = scale;
+    }
+
+    fn narrow_part(&self, group: usize) -> BigNumeric {
+        BigNumeric::new(self.digits[group], self.scale).with_scale(self.display_scales[group].into())
+    }
+
+    /// A group's sum at its display scale, if that fits.
+    pub fn narrow(&self, group: usize) -> Option<(i128, u16)> {
+        let (digits, scale) = (self.digits[group], self.display_scales[group]);
+        match self.scale.checked_sub(scale).filter(|_| !self.excess.contains_key(&group))? {
+            0 => Some((digits, scale)),
+            places => Some((digits / POWERS_OF_TEN[usize::from(places)], scale)),
+        }
+    }
+
+    pub fn big(&self, group: usize) -> BigNumeric {
+        let narrow = self.narrow_part(group);
+        self.excess.get(&group).map_or(narrow.clone(), |excess| narrow.add(excess))
+    }
+
+    pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
+        writer.constant(self.scale.into());
+        writer.words_by(&self.display_scales, |&scale| scale.into())?;
+        writer.words_by(&self.digits, |&digits| digits as i64)?;
+        // What is left beside the signed low word, which is zero for a sum that fits it.
+        writer.words_by(&self.digits, |&digits| ((digits - i128::from(digits as i64)) >> 64) as i64)?;
+        let excess: BTreeMap<_, _> =
+            self.excess.iter().map(|(&group, sum)| (group, sum.to_bytes())).collect();
+        if excess.is_empty() {
+            writer.constant(0);
+            return Ok(());
+        }
+        writer.strings(|group| excess.get(&group).map_or(&[], Vec::as_slice))
+    }
+
+    pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) -> Result<()> {
+        let (scales, display_scales, lows, highs) =
+            (reader.words(), reader.words(), reader.words(), reader.words());
+        for row in 0..groups.row_count() {
+            let digits = (i128::from(highs[row]) << 64) + i128::from(lows[row]);
+            self.add(groups.of(row), digits, scales[row] as u16, display_scales[row] as u16);
+        }
+        if !reader.skip_zeros() {
+            for (row, bytes) in
+                reader.strings().into_iter().enumerate().filter(|(_, bytes)| !bytes.is_empty())
+            {
+                self.add_excess(groups.of(row), BigNumeric::from_bytes(bytes));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sums the halves of the words apart, which needs no carries and so vectorizes.
+fn wide_sum(words: &[i64]) -> i128 {
+    let (high, low) = vectorized(
+        #[inline(always)]
+        || words.iter().fold((0, 0), |(high, low), word| (high + (word >> 32), low + (word & 0xFFFF_FFFF))),
+    );
+    (i128::from(high) << 32) + i128::from(low)
+}

@@ -1,0 +1,139 @@
+//! Sums of floating-point numbers, taken in row order and with PostgreSQL's arithmetic, so that one thread
+//! rounds exactly as a heap scan does.
+
+use super::{Groups, Rows, RunReader, RunWriter, grow};
+use crate::error::{Error, Result};
+use crate::vector::{BATCH_ROWS, LogicalType};
+
+fn check(has_overflowed: bool) -> Result<()> {
+    if has_overflowed { Err(Error::FloatOverflow) } else { Ok(()) }
+}
+
+/// `sum`, which for `float4` adds in single precision.
+pub struct FloatSum {
+    ty: LogicalType,
+    /// In the stored form of the type.
+    pub sums: Vec<i64>,
+}
+
+impl FloatSum {
+    pub fn new(ty: LogicalType) -> Self {
+        Self { ty, sums: Vec::new() }
+    }
+
+    pub fn grow(&mut self, group_count: usize) -> Result<()> {
+        // Only -0 leaves every number unchanged when added to it.
+        let negative_zero = if self.ty == LogicalType::Float32 { i32::MIN.into() } else { i64::MIN };
+        grow(&mut self.sums, group_count, negative_zero)
+    }
+
+    pub fn update(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS]) -> Result<()> {
+        let mut has_overflowed = false;
+        macro_rules! add {
+            ($float:ty, $bits:ty, $signed:ty) => {
+                rows.fold(&mut self.sums, words, |sum, word| {
+                    let (sum, value) =
+                        (<$float>::from_bits(sum as $bits), <$float>::from_bits(word as $bits));
+                    let total = sum + value;
+                    if total.is_infinite() {
+                        has_overflowed |= sum.is_finite() && value.is_finite();
+                    }
+                    total.to_bits() as $signed as i64
+                })
+            };
+        }
+        if self.ty == LogicalType::Float32 {
+            add!(f32, u32, i32)
+        } else {
+            add!(f64, u64, i64)
+        }
+        check(has_overflowed)
+    }
+
+    pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
+        writer.words(&self.sums)
+    }
+}
+
+/// The state of Youngs and Cramer's one-pass variance.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub count: f64,
+    pub sum: f64,
+    /// The sum of squared distances from the mean.
+    pub spread: f64,
+}
+
+/// For `avg` and the variances.
+pub struct Moments {
+    ty: LogicalType,
+    /// `avg` has no use for the spread but fails if it overflows, so it tracks it from the first huge value.
+    needs_spread: bool,
+    pub moments: Vec<Moment>,
+}
+
+/// The squares of numbers below this cannot add up to an overflow.
+const HUGE: f64 = 1e130;
+
+impl Moments {
+    pub fn new(ty: LogicalType, needs_spread: bool) -> Self {
+        Self { ty, needs_spread, moments: Vec::new() }
+    }
+
+    pub fn grow(&mut self, group_count: usize) -> Result<()> {
+        grow(&mut self.moments, group_count, Moment::default())
+    }
+
+    pub fn update(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS]) -> Result<()> {
+        let mut values = [0.0; BATCH_ROWS];
+        let used = &mut values[..rows.groups.row_count()];
+        used.iter_mut().zip(words).for_each(|(value, &word)| *value = self.ty.float_of(word));
+        self.needs_spread |= used.iter().fold(false, |is_huge, value| is_huge | (value.abs() > HUGE));
+        if !self.needs_spread {
+            let add = |old: Moment, value| Moment { count: old.count + 1.0, sum: old.sum + value, ..old };
+            rows.fold(&mut self.moments, &values, add);
+            return Ok(());
+        }
+        let mut has_overflowed = false;
+        rows.fold(&mut self.moments, &values, |old, value| {
+            let (count, sum, mut spread) = (old.count + 1.0, old.sum + value, old.spread);
+            if old.count > 0.0 {
+                let distance = value * count - sum;
+                spread += distance * distance / (count * old.count);
+                if sum.is_infinite() || spread.is_infinite() {
+                    has_overflowed |= !old.sum.is_infinite() && !value.is_infinite();
+                    spread = f64::NAN;
+                }
+            } else if !value.is_finite() {
+                spread = f64::NAN;
+            }
+            Moment { count, sum, spread }
+        });
+        check(has_overflowed)
+    }
+
+    pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
+        writer.words_by(&self.moments, |moment| moment.count as i64)?;
+        writer.words_by(&self.moments, |moment| moment.sum.to_bits() as i64)?;
+        writer.words_by(&self.moments, |moment| moment.spread.to_bits() as i64)
+    }
+
+    pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) -> Result<()> {
+        let (counts, sums, spreads) = (reader.words(), reader.words(), reader.words());
+        Rows::all(groups).try_for_each(|group, row| {
+            let (sum, spread) = (f64::from_bits(sums[row] as u64), f64::from_bits(spreads[row] as u64));
+            let (old, new) = (self.moments[group], Moment { count: counts[row] as f64, sum, spread });
+            if old.count == 0.0 || new.count == 0.0 {
+                self.moments[group] = if old.count == 0.0 { new } else { old };
+                return Ok(());
+            }
+            let (count, sum) = (old.count + new.count, old.sum + new.sum);
+            let distance = old.sum / old.count - new.sum / new.count;
+            let spread = old.spread + new.spread + old.count * new.count * distance * distance / count;
+            self.moments[group] = Moment { count, sum, spread };
+            let overflows =
+                |total: f64, old: f64, new: f64| total.is_infinite() && old.is_finite() && new.is_finite();
+            check(overflows(sum, old.sum, new.sum) || overflows(spread, old.spread, new.spread))
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Rows on their way between operators.
+
+use crate::vector::{Bitmap, EvalError, Form, Vector};
+
+/// The first `row_count` rows of each vector, at least one.
+pub struct Batch {
+    pub row_count: usize,
+    pub columns: Vec<Vector>,
+}
+
+pub(crate) fn new_vectors(count: usize) -> Vec<Vector> {
+    std::iter::repeat_with(Vector::default).take(count).collect()
+}
+
+/// Makes `rows` of one vector the first rows of another.
+pub(crate) fn compact(from: &Vector, rows: &Bitmap, into: &mut Vector) -> Result<(), EvalError> {
+    fn gather<T: Copy>(from: &[T], rows: &Bitmap, into: &mut [T]) {
+        let count = rows.count();
+        if *rows == Bitmap::first(count) {
+            into[..count].copy_from_slice(&from[..count]);
+        } else {
+            into.iter_mut().zip(rows.iter()).for_each(|(into, row)| *into = from[row]);
+        }
+    }
+
+    match (from.form(), from.dictionary()) {
+        (_, Some(dictionary)) => gather(from.codes(), rows, into.start_codes(dictionary)),
+        (Form::Words, _) => gather(from.words(), rows, into.start_words()),
+        (Form::Decimal { scale }, _) => gather(from.words(), rows, into.start_decimal(scale)),
+        _ => {
+            into.start_bytes();
+            for (position, row) in rows.iter().enumerate().filter(|&(_, row)| !from.nulls().contains(row)) {
+                into.set_bytes(position, from.bytes(row))?;
+            }
+        }
+    }
+    compact_bits(from.nulls(), rows, 0, into.nulls_mut());
+    Ok(())
+}
+
+/// The inverse of [`compact`]: spreads the first rows of one vector over `rows` of another.
+pub(crate) fn expand(from: &Vector, rows: &Bitmap, into: &mut Vector) -> Result<(), EvalError> {
+    let mut scratch = Default::default();
+    if from.form() == Form::Words {
+        into.start_words();
+    } else {
+        into.start_bytes();
+    }
+    rows.iter().enumerate().try_for_each(|(position, row)| into.set(row, from.value(position, &mut scratch)?))
+}
+
+/// Sets bit `first + i` of `into` if the `i`th of `rows` is in `bits`.
+pub(crate) fn compact_bits(bits: &Bitmap, rows: &Bitmap, first: usize, into: &mut Bitmap) {
+    if (*bits & *rows).is_empty() {
+        return;
+    }
+    let mut position = first;
+    for (&bits, &rows) in bits.0.iter().zip(&rows.0) {
+        let mut rest = bits & rows;
+        while rest != 0 {
+            let earlier = (1 << rest.trailing_zeros()) - 1;
+            into.insert(position + (rows & earlier).count_ones() as usize);
+            rest &= rest - 1;
+        }
+        position += rows.count_ones() as usize;
+    }
+}
+
+/// Keeps the `i`th of `rows` if bit `first + i` is in `passed`.
+pub(crate) fn keep_passed(rows: &mut Bitmap, first: usize, passed: &Bitmap) {
+    if first == 0 && *rows == Bitmap::first(rows.count()) {
+        *rows &= *passed;
+        return;
+    }
+    let mut position = first;
+    *rows = rows.filter(|_| {
+        position += 1;
+        passed.contains(position - 1)
+    });
+}

@@ -1,0 +1,29 @@
+//! What the processor offers beyond the baseline that the library is compiled for.
+
+use fearless_simd::{Level, dispatch};
+
+/// Runs a loop that was compiled for the best instruction set at hand. Mark the closure `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    dispatch!(Level::new(), _ => work())
+}
+
+#[inline(always)]
+pub fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can see, and every x86-64 processor has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
+
+/// The least and the greatest of some words; an inverted pair if there are none.
+pub fn word_bounds(words: &[i64]) -> (i64, i64) {
+    vectorized(
+        #[inline(always)]
+        || words.iter().fold((i64::MAX, i64::MIN), |(low, high), &word| (low.min(word), high.max(word))),
+    )
+}

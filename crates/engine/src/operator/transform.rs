@@ -1,0 +1,171 @@
+//! Filters and projections that no scan or aggregation could take in.
+
+use super::{Consumer, Context, Operator, Sink};
+use crate::batch::{Batch, compact, new_vectors};
+use crate::error::{Error, Result};
+use crate::expr::{self, Evaluator, Expr, HostCall};
+use crate::vector::{Bitmap, EvalError, Vector};
+
+pub struct Step {
+    pub conditions: Vec<Expr>,
+    /// `None` for a column that nothing uses.
+    pub outputs: Vec<Option<Expr>>,
+}
+
+pub struct Transform {
+    input: Box<dyn Operator>,
+    step: Step,
+    evaluators: Option<Evaluators>,
+    /// A pulled batch that needs the host, and its next row.
+    pending: Option<(Batch, usize)>,
+}
+
+impl Transform {
+    pub fn new(input: Box<dyn Operator>, step: Step) -> Self {
+        Self { input, step, evaluators: None, pending: None }
+    }
+}
+
+impl Operator for Transform {
+    /// Where the host is needed, it could raise an error or have an effect, so rows then go one at a time.
+    fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>> {
+        let evaluators = match &mut self.evaluators {
+            Some(evaluators) => evaluators,
+            empty => empty.insert(Evaluators::new(&self.step)?),
+        };
+        let mut columns = new_vectors(self.step.outputs.len());
+        loop {
+            let mut row_count = 0;
+            if let Some((batch, row)) = self.pending.as_mut().filter(|(batch, row)| *row < batch.row_count) {
+                let rows = Bitmap::first(*row + 1) - Bitmap::first(*row);
+                *row += 1;
+                row_count = evaluators.apply(&batch.columns, rows, context.host, &mut columns)?;
+            } else {
+                let Some(batch) = self.input.pull(context)? else { return Ok(None) };
+                match evaluators.apply(&batch.columns, Bitmap::first(batch.row_count), &NoHost, &mut columns)
+                {
+                    Err(Error::Eval(EvalError::Stopped)) => self.pending = Some((batch, 0)),
+                    outcome => row_count = outcome?,
+                }
+            }
+            if row_count > 0 {
+                return Ok(Some(Batch { row_count, columns }));
+            }
+        }
+    }
+
+    fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
+        self.input.drain(context, &TransformSink { step: &self.step, sink })
+    }
+}
+
+struct NoHost;
+
+impl expr::Host for NoHost {
+    fn call(
+        &self,
+        _: HostCall,
+        _: &[&Vector],
+        _: &Bitmap,
+        _: &mut Vector,
+    ) -> std::result::Result<(), EvalError> {
+        Err(EvalError::Stopped)
+    }
+}
+
+struct Evaluators {
+    conditions: Vec<Evaluator>,
+    outputs: Vec<(usize, Evaluator)>,
+}
+
+impl Evaluators {
+    fn new(step: &Step) -> Result<Self> {
+        let outputs =
+            step.outputs.iter().enumerate().filter_map(|(index, output)| Some((index, output.as_ref()?)));
+        Ok(Self {
+            conditions: step
+                .conditions
+                .iter()
+                .map(|condition| Ok(Evaluator::new(condition)?))
+                .collect::<Result<_>>()?,
+            outputs: outputs
+                .map(|(index, output)| Ok((index, Evaluator::new(output)?)))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Returns how many rows it wrote to `outputs`.
+    fn apply(
+        &mut self,
+        columns: &[Vector],
+        mut rows: Bitmap,
+        host: &dyn expr::Host,
+        outputs: &mut [Vector],
+    ) -> Result<usize> {
+        let batch = expr::Batch { columns, host, scanned_rows: rows.count() };
+        for condition in &mut self.conditions {
+            condition.filter(&batch, &mut rows)?;
+            if rows.is_empty() {
+                return Ok(0);
+            }
+        }
+        for (index, evaluator) in &mut self.outputs {
+            compact(evaluator.evaluate(&batch, &rows)?, &rows, &mut outputs[*index])?;
+        }
+        Ok(rows.count())
+    }
+}
+
+struct TransformSink<'a> {
+    step: &'a Step,
+    sink: &'a dyn Sink,
+}
+
+impl Sink for TransformSink<'_> {
+    fn consumer(&self) -> Result<Box<dyn Consumer + '_>> {
+        Ok(Box::new(TransformConsumer {
+            evaluators: Evaluators::new(self.step)?,
+            outputs: new_vectors(self.step.outputs.len()),
+            consumer: self.sink.consumer()?,
+        }))
+    }
+
+    fn maintain(&self, context: &mut Context<'_>) {
+        self.sink.maintain(context);
+    }
+
+    fn threshold(&self) -> Option<Expr> {
+        let Step { conditions, outputs } = self.step;
+        if conditions.iter().chain(outputs.iter().flatten()).any(Expr::can_fail) {
+            return None;
+        }
+        let threshold = self.sink.threshold()?;
+        Some(
+            threshold.substitute(&mut |column, _| outputs[column].clone().expect("the sink uses the column")),
+        )
+    }
+
+    fn preferred_order(&self) -> Option<(usize, bool)> {
+        let (column, is_descending) = self.sink.preferred_order()?;
+        Some((self.step.outputs[column].as_ref()?.as_column()?, is_descending))
+    }
+}
+
+struct TransformConsumer<'a> {
+    evaluators: Evaluators,
+    outputs: Vec<Vector>,
+    consumer: Box<dyn Consumer + 'a>,
+}
+
+impl Consumer for TransformConsumer<'_> {
+    fn push(&mut self, columns: &[Vector], row_count: usize, host: &dyn expr::Host) -> Result<()> {
+        match self.evaluators.apply(columns, Bitmap::first(row_count), host, &mut self.outputs)? {
+            0 => Ok(()),
+            row_count => self.consumer.push(&self.outputs, row_count, host),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.consumer.finish()
+    }
+}

@@ -1,0 +1,183 @@
+//! What a query computes. Parameters are bound to constants before a plan is built.
+//!
+//! A column reference in a node's expressions counts the output columns of the node's input; in a scan's
+//! conditions it counts the scan's own columns.
+
+use crate::expr::Expr;
+use crate::vector::{Collation, LogicalType};
+
+#[derive(Clone, Debug)]
+pub enum Plan {
+    Scan(Scan),
+    /// Keeps the rows for which every condition is true. Above an aggregation this is HAVING.
+    Filter {
+        input: Box<Plan>,
+        conditions: Vec<Expr>,
+    },
+    Project {
+        input: Box<Plan>,
+        expressions: Vec<Expr>,
+    },
+    /// With keys and no aggregates this is DISTINCT.
+    Aggregate(Aggregation),
+    /// ORDER BY with LIMIT. It keeps `offset + count` rows in memory and does not spill.
+    TopN {
+        input: Box<Plan>,
+        order: Vec<SortKey>,
+        offset: u64,
+        count: u64,
+    },
+    Limit {
+        input: Box<Plan>,
+        offset: u64,
+        count: Option<u64>,
+    },
+    /// UNION ALL of at least one input, all with the same column types.
+    Union(Vec<Plan>),
+}
+
+/// Reads the pieces that the host supplies, of one table or of many partitions. Outputs `columns`; a column
+/// that nothing above uses is never read.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// Tells the scans of one plan apart in [`crate::Host::next_piece`].
+    pub id: usize,
+    pub columns: Vec<LogicalType>,
+    /// In PostgreSQL's order of evaluation. No condition is moved across one that can fail or that calls
+    /// the host, so errors and row security behave as they would row by row.
+    pub conditions: Vec<Expr>,
+}
+
+/// Outputs the keys, then the aggregates, then, with grouping sets, the index of the row's set as `int4`.
+#[derive(Clone, Debug)]
+pub struct Aggregation {
+    pub input: Box<Plan>,
+    pub keys: Vec<Expr>,
+    pub aggregates: Vec<Aggregate>,
+    /// Each set lists indexes into `keys`; its other keys come out as NULL. `None` groups by all the keys.
+    pub grouping_sets: Option<Vec<Vec<usize>>>,
+}
+
+/// The result has the type, and for `numeric` the display scale, of PostgreSQL's aggregate of that name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Aggregate {
+    pub function: AggregateFunction,
+    /// `None` only for `count(*)`.
+    pub argument: Option<Expr>,
+    pub is_distinct: bool,
+    pub filter: Option<Expr>,
+    /// For `min` and `max` of text.
+    pub collation: Collation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Average,
+    /// Also `bool_and` and `every`.
+    Min,
+    /// Also `bool_or`.
+    Max,
+    /// The argument in some row of the group: for a column that the keys determine.
+    AnyValue,
+    Variance {
+        is_sample: bool,
+    },
+    StandardDeviation {
+        is_sample: bool,
+    },
+    /// `percentile_cont` and `percentile_disc`, with a fraction from 0 to 1.
+    Percentile {
+        fraction: f64,
+        is_continuous: bool,
+        is_descending: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct SortKey {
+    pub expression: Expr,
+    pub collation: Collation,
+    pub is_descending: bool,
+    pub nulls_first: bool,
+}
+
+/// Switches that never change a result.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Skip chunk groups by their bounds, bloom filters and dictionaries.
+    pub enable_qual_pushdown: bool,
+    pub enable_bloom_filter: bool,
+    /// Filter packed values and codes, pass dictionaries on undecoded, and aggregate from statistics.
+    pub enable_compressed_execution: bool,
+    /// Read a column only for the chunk groups in which rows survive.
+    pub enable_late_materialization: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            enable_qual_pushdown: true,
+            enable_bloom_filter: true,
+            enable_compressed_execution: true,
+            enable_late_materialization: true,
+        }
+    }
+}
+
+impl Plan {
+    pub fn column_types(&self) -> Vec<LogicalType> {
+        match self {
+            Self::Scan(scan) => scan.columns.clone(),
+            Self::Project { expressions, .. } => expressions.iter().map(|expression| expression.ty).collect(),
+            Self::Aggregate(aggregation) => aggregation.column_types(),
+            Self::Filter { input, .. } | Self::TopN { input, .. } | Self::Limit { input, .. } => {
+                input.column_types()
+            }
+            Self::Union(inputs) => inputs[0].column_types(),
+        }
+    }
+}
+
+impl Aggregation {
+    pub fn column_types(&self) -> Vec<LogicalType> {
+        let keys = self.keys.iter().map(|key| key.ty);
+        let set_index = self.grouping_sets.as_ref().map(|_| LogicalType::Int32);
+        keys.chain(self.aggregates.iter().map(Aggregate::result_type)).chain(set_index).collect()
+    }
+}
+
+impl Aggregate {
+    pub fn new(function: AggregateFunction, argument: Option<Expr>) -> Self {
+        Self { function, argument, is_distinct: false, filter: None, collation: Collation::Bytewise }
+    }
+
+    /// Whether the engine can compute it. A plan must hold no other.
+    pub fn is_supported(&self) -> bool {
+        use AggregateFunction::*;
+        let Some(ty) = self.argument.as_ref().map(|argument| argument.ty) else {
+            return self.function == Count && !self.is_distinct;
+        };
+        match self.function {
+            Count => !self.is_distinct || ty != LogicalType::OtherBytes,
+            Sum | Average | Variance { .. } | StandardDeviation { .. } => {
+                ty.is_integer() || ty.is_float() || ty.is_numeric()
+            }
+            Min | Max => !matches!(ty, LogicalType::OtherWord | LogicalType::OtherBytes),
+            AnyValue => true,
+            Percentile { .. } => false,
+        }
+    }
+
+    pub fn result_type(&self) -> LogicalType {
+        use AggregateFunction::*;
+        let ty = self.argument.as_ref().map_or(LogicalType::Int64, |argument| argument.ty);
+        match (self.function, ty) {
+            (Count, _) | (Sum, LogicalType::Int16 | LogicalType::Int32) => LogicalType::Int64,
+            (Min | Max | AnyValue | Percentile { .. }, _) | (Sum, LogicalType::Float32) => ty,
+            (_, LogicalType::Float32 | LogicalType::Float64) => LogicalType::Float64,
+            _ => LogicalType::NUMERIC,
+        }
+    }
+}

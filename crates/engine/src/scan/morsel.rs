@@ -1,0 +1,339 @@
+//! One piece of a scan's input as a task: the rows still in the running, and the bytes read for them so far.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use pgcolumnar_format::{self as format, Chunk, ColumnBuffer, ColumnHead, Entries, Representation};
+
+use super::is_worth_decoding;
+use super::prune::Verdict;
+use super::source::StripeSource;
+use crate::error::Result;
+use crate::expr::Expr;
+use crate::host::{Rows, Stripe, StripeColumn};
+use crate::operator::Summary;
+use crate::scheduler::Task;
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, DictionarySource};
+
+pub struct Morsel {
+    /// Counts the scan's pieces.
+    pub serial: usize,
+    pub is_stripe: bool,
+    row_count: usize,
+    group_row_count: usize,
+    /// Those that still have selected rows.
+    pub groups: Vec<Group>,
+    pub columns: Vec<Column>,
+    /// The conditions that remain to be evaluated on decoded values.
+    pub steps: VecDeque<Step>,
+    /// Whether all that remains has been read, or only what the first step needs.
+    pub is_loaded: bool,
+    /// The last one applied.
+    pub threshold: Option<Expr>,
+    /// What stands for the groups that need not be read.
+    pub summaries: Vec<Summary>,
+    /// Set once the rows have gone to the sink.
+    pub output_row_count: Option<usize>,
+}
+
+pub struct Step {
+    pub condition: usize,
+    /// For each group of the stripe, or empty if nothing is known.
+    pub verdicts: Vec<Verdict>,
+}
+
+impl Step {
+    pub fn applies_to(&self, group: &Group) -> bool {
+        self.verdicts.get(group.index) != Some(&Verdict::Always)
+    }
+}
+
+pub struct Group {
+    pub index: usize,
+    pub rows: Range<usize>,
+    /// A bitmap for each vector. Left empty while every row is selected and none has to be looked at.
+    pub selection: Vec<Bitmap>,
+}
+
+impl Group {
+    /// A vector's first row within the group, and its length.
+    pub fn vector_rows(&self, vector: usize) -> (usize, usize) {
+        (vector * BATCH_ROWS, BATCH_ROWS.min(self.rows.len() - vector * BATCH_ROWS))
+    }
+
+    pub fn fill_selection(&mut self) {
+        if self.selection.is_empty() {
+            let vectors = 0..self.rows.len().div_ceil(BATCH_ROWS);
+            self.selection = vectors.map(|vector| Bitmap::first(self.vector_rows(vector).1)).collect();
+        }
+    }
+
+    pub fn selected_count(&self) -> usize {
+        if self.selection.is_empty() {
+            self.rows.len()
+        } else {
+            self.selection.iter().map(Bitmap::count).sum()
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.selection.is_empty() || self.selection.iter().any(|rows| !rows.is_empty())
+    }
+
+    fn hide(&mut self, hidden: &[u64]) {
+        let word = |index: usize| u128::from(hidden.get(index).copied().unwrap_or(0));
+        let (first, shift) = (self.rows.start / 64, self.rows.start % 64);
+        if (first..self.rows.end.div_ceil(64)).any(|index| word(index) != 0) {
+            self.fill_selection();
+            for (index, bits) in (first..).zip(self.selection.iter_mut().flat_map(|rows| &mut rows.0)) {
+                *bits &= !((word(index + 1) << 64 | word(index)) >> shift) as u64;
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub enum Column {
+    #[default]
+    Unopened,
+    Stored(Box<Stored>),
+    Constant(ColumnBuffer),
+    /// Once loaded, has a word for each row, which is meaningful if the row was selected then.
+    Computed(Vec<i64>),
+    Plain(ColumnBuffer),
+}
+
+pub struct Stored {
+    pub head: ColumnHead,
+    chunks: Vec<u8>,
+    /// Where each group's chunk starts in `chunks`, once it has been read.
+    chunk_starts: Vec<Option<usize>>,
+    dictionary_bytes: Option<Vec<u8>>,
+    compressed_dictionary: Option<Arc<format::Dictionary<'static>>>,
+    pub dictionary: Option<Arc<Dictionary>>,
+}
+
+impl Stored {
+    pub fn open_chunk(&self, group: usize) -> Result<Chunk<'_>> {
+        let start = self.chunk_starts[group].expect("the chunk has been read");
+        Ok(Chunk::open(&self.head, group, &self.chunks[start..][..self.head.chunk_range(group).len()])?)
+    }
+
+    /// Makes `dictionary` ready for a pass over this many rows.
+    pub fn open_dictionary(&mut self, row_count: usize) -> Result<()> {
+        if let Some(bytes) = self.dictionary_bytes.take() {
+            self.compressed_dictionary = Some(Arc::new(format::Dictionary::open(&self.head, bytes)?));
+        }
+        // An earlier pass may have decoded the entries. If few rows are left, it matters more to say so.
+        if let Some(compressed) = &self.compressed_dictionary
+            && !(self.dictionary.is_some() && is_worth_decoding(compressed.len(), row_count))
+        {
+            let source =
+                CompressedEntries { dictionary: compressed.clone(), is_sorted: self.head.is_sorted() };
+            self.dictionary = Some(Dictionary::lazy(Box::new(source), compressed.len(), row_count));
+        }
+        Ok(())
+    }
+}
+
+impl Morsel {
+    fn new(
+        serial: usize,
+        row_count: usize,
+        group_row_count: usize,
+        columns: Vec<Column>,
+        is_stripe: bool,
+    ) -> Self {
+        let group = |(index, start): (usize, usize)| Group {
+            index,
+            rows: start..row_count.min(start + group_row_count),
+            selection: Vec::new(),
+        };
+        Self {
+            serial,
+            is_stripe,
+            row_count,
+            group_row_count,
+            groups: (0..row_count).step_by(group_row_count).enumerate().map(group).collect(),
+            columns,
+            steps: VecDeque::new(),
+            is_loaded: !is_stripe,
+            threshold: None,
+            summaries: Vec::new(),
+            output_row_count: None,
+        }
+    }
+
+    pub fn of_stripe(serial: usize, stripe: &dyn Stripe, column_count: usize) -> Self {
+        let columns = std::iter::repeat_with(Column::default).take(column_count).collect();
+        let mut morsel =
+            Self::new(serial, stripe.row_count(), stripe.group_row_count().max(1), columns, true);
+        if let Some(hidden) = stripe.hidden_rows() {
+            morsel.groups.iter_mut().for_each(|group| group.hide(hidden));
+            morsel.groups.retain(Group::is_live);
+        }
+        morsel
+    }
+
+    pub fn of_rows(serial: usize, rows: Rows) -> Self {
+        let columns = rows.columns.into_iter().map(Column::Plain).collect();
+        Self::new(serial, rows.row_count, rows.row_count.max(1), columns, false)
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.row_count.div_ceil(self.group_row_count)
+    }
+
+    pub fn selected_count(&self) -> usize {
+        self.groups.iter().map(Group::selected_count).sum()
+    }
+
+    pub fn stored(&self, column: usize) -> &Stored {
+        let Column::Stored(stored) = &self.columns[column] else { unreachable!("the column has a head") };
+        stored
+    }
+
+    /// `None` if the column is not stored.
+    pub fn head(&mut self, column: usize, source: &mut StripeSource<'_>) -> Result<Option<&ColumnHead>> {
+        if let Column::Unopened = self.columns[column] {
+            self.columns[column] = match source.stripe.column(column) {
+                StripeColumn::Constant(buffer) => Column::Constant(buffer),
+                StripeColumn::Computed => Column::Computed(Vec::new()),
+                StripeColumn::Stored { head_size, size } => Column::Stored(Box::new(Stored {
+                    head: source.head(column, head_size, size)?,
+                    chunks: Vec::new(),
+                    chunk_starts: Vec::new(),
+                    dictionary_bytes: None,
+                    compressed_dictionary: None,
+                    dictionary: None,
+                })),
+            };
+        }
+        Ok(if let Column::Stored(stored) = &self.columns[column] { Some(&stored.head) } else { None })
+    }
+
+    /// Reads a column's chunks for the live groups that `is_wanted`, neighbours in one go.
+    pub fn load_chunks(
+        &mut self,
+        column: usize,
+        source: &mut StripeSource<'_>,
+        is_wanted: &dyn Fn(&Group) -> bool,
+    ) -> Result<()> {
+        self.head(column, source)?;
+        match &mut self.columns[column] {
+            Column::Stored(stored) => {
+                let Stored { head, chunks, chunk_starts, .. } = &mut **stored;
+                chunk_starts.resize(head.group_count(), None);
+                let wanted = self.groups.iter().filter(|group| is_wanted(group)).map(|group| group.index);
+                let missing: Vec<usize> = wanted.filter(|&group| chunk_starts[group].is_none()).collect();
+                chunks.try_reserve(missing.iter().map(|&group| head.chunk_range(group).len()).sum())?;
+                for neighbours in missing.chunk_by(|left, right| left + 1 == *right) {
+                    let start = head.chunk_range(neighbours[0]).start;
+                    for &group in neighbours {
+                        chunk_starts[group] = Some(chunks.len() + head.chunk_range(group).start - start);
+                    }
+                    let end = head.chunk_range(neighbours[neighbours.len() - 1]).end;
+                    source.segment(column, head).append(start..end, chunks)?;
+                }
+            }
+            Column::Computed(words) if words.is_empty() => {
+                words.resize(self.row_count, 0);
+                for group in &mut self.groups {
+                    group.fill_selection();
+                    for (first, rows) in group.rows.clone().step_by(BATCH_ROWS).zip(&group.selection) {
+                        rows.iter()
+                            .for_each(|row| words[first + row] = source.stripe.compute(column, first + row));
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// As [`Self::load_chunks`], and the dictionary too.
+    pub fn load(
+        &mut self,
+        column: usize,
+        source: &mut StripeSource<'_>,
+        is_wanted: &dyn Fn(&Group) -> bool,
+    ) -> Result<()> {
+        self.load_chunks(column, source, is_wanted)?;
+        if let Column::Stored(stored) = &mut self.columns[column]
+            && stored.head.representation() == Representation::Dictionary
+            && stored.dictionary_bytes.is_none()
+            && stored.compressed_dictionary.is_none()
+        {
+            let bytes = stored.dictionary_bytes.insert(Vec::new());
+            source.segment(column, &stored.head).append(stored.head.dictionary_range(), bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Prepares the columns for a pass over the selected rows.
+    pub fn open(&mut self, columns: &[usize]) -> Result<()> {
+        let row_count = self.selected_count();
+        self.groups.iter_mut().for_each(Group::fill_selection);
+        for &column in columns {
+            if let Column::Stored(stored) = &mut self.columns[column] {
+                stored.open_dictionary(row_count)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Decodes the open dictionaries of which the selected rows will use much.
+    pub fn decode_dictionaries(&self, columns: &[usize]) -> Result<()> {
+        for &column in columns {
+            if let Column::Stored(stored) = &self.columns[column]
+                && let Some(dictionary) = &stored.dictionary
+                && is_worth_decoding(dictionary.len(), dictionary.row_count())
+            {
+                dictionary.entries()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Task for Morsel {
+    fn weight(&self) -> usize {
+        // Even a few rows of a group cost a good part of decoding it.
+        self.groups.iter().map(|group| group.selected_count().max(group.rows.len() / 4)).sum()
+    }
+}
+
+struct CompressedEntries {
+    dictionary: Arc<format::Dictionary<'static>>,
+    is_sorted: bool,
+}
+
+type FormatResult<T> = std::result::Result<T, format::Error>;
+
+impl DictionarySource for CompressedEntries {
+    fn decode_range(&self, codes: Range<u32>, into: &mut Entries) -> FormatResult<()> {
+        self.dictionary.decode_range(codes, into)
+    }
+
+    fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
+        self.dictionary.decode_codes(codes, into)
+    }
+
+    fn lengths(&self, characters: bool, into: &mut [u32]) -> FormatResult<()> {
+        if characters {
+            self.dictionary.char_counts(0, into);
+        } else {
+            self.dictionary.byte_lengths(0, into);
+        }
+        Ok(())
+    }
+
+    fn find(&self, entry: &[u8]) -> FormatResult<Option<u32>> {
+        self.dictionary.find(entry)
+    }
+
+    fn is_sorted(&self) -> bool {
+        self.is_sorted
+    }
+}

@@ -1,0 +1,72 @@
+//! Reads a stripe's bytes through the host, checking and counting them.
+
+use std::ops::Range;
+
+use pgcolumnar_format::{self as format, ColumnHead, SegmentSource};
+
+use crate::error::Result;
+use crate::host::Stripe;
+use crate::statistics::ScanStatistics;
+
+pub struct StripeSource<'a> {
+    pub stripe: &'a mut dyn Stripe,
+    pub statistics: &'a mut ScanStatistics,
+}
+
+/// One column of the stripe.
+pub struct Segment<'a> {
+    stripe: &'a mut dyn Stripe,
+    bytes_read: &'a mut u64,
+    column: usize,
+    size: usize,
+}
+
+impl StripeSource<'_> {
+    pub fn segment(&mut self, column: usize, head: &ColumnHead) -> Segment<'_> {
+        Segment {
+            stripe: self.stripe,
+            bytes_read: &mut self.statistics.bytes_read,
+            column,
+            size: head.size(),
+        }
+    }
+
+    /// Reads a head, and makes sure that it describes this stripe.
+    pub fn head(&mut self, column: usize, head_size: usize, size: usize) -> Result<ColumnHead> {
+        let mut bytes = Vec::new();
+        let mut segment =
+            Segment { stripe: self.stripe, bytes_read: &mut self.statistics.bytes_read, column, size };
+        segment.append(0..head_size, &mut bytes)?;
+        let head = ColumnHead::parse(&bytes)?;
+        let (row_count, group_row_count) = (self.stripe.row_count(), self.stripe.group_row_count());
+        if head.size() > size
+            || head.row_count() != row_count
+            || head.group_row_count().min(row_count) != group_row_count.min(row_count)
+        {
+            return Err(format::Error::Damaged("column head").into());
+        }
+        Ok(head)
+    }
+}
+
+impl Segment<'_> {
+    pub fn append(&mut self, range: Range<usize>, into: &mut Vec<u8>) -> Result<()> {
+        let start = into.len();
+        into.try_reserve(range.len())?;
+        into.resize(start + range.len(), 0);
+        Ok(self.read(range.start, &mut into[start..])?)
+    }
+}
+
+impl SegmentSource for Segment<'_> {
+    fn read(&mut self, offset: usize, into: &mut [u8]) -> std::result::Result<(), format::Error> {
+        if offset.saturating_add(into.len()) > self.size {
+            return Err(format::Error::Damaged("column head"));
+        }
+        if !into.is_empty() {
+            self.stripe.read(self.column, offset, into);
+            *self.bytes_read += into.len() as u64;
+        }
+        Ok(())
+    }
+}

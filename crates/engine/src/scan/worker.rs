@@ -1,0 +1,123 @@
+//! The computing side of a scan: evaluates a morsel's remaining conditions and hands on the rows that pass.
+
+use super::ScanPlan;
+use super::morsel::{Group, Morsel, Step};
+use super::reader::{Batcher, ColumnReader, Selection};
+use crate::batch::{keep_passed, new_vectors};
+use crate::error::Result;
+use crate::expr::{self, Evaluator};
+use crate::operator::Consumer;
+use crate::scheduler::Worker;
+use crate::vector::{Bitmap, Value, Vector};
+
+pub struct ScanWorker<'a> {
+    plan: &'a ScanPlan,
+    /// Made when first needed, since most conditions never get this far.
+    evaluators: Vec<Option<Evaluator>>,
+    vectors: Vec<Vector>,
+    /// `None` in a pulled scan, whose morsels go back filtered, and whose conditions must not call the host.
+    consumer: Option<Box<dyn Consumer + 'a>>,
+}
+
+impl<'a> ScanWorker<'a> {
+    pub fn new(plan: &'a ScanPlan, consumer: Option<Box<dyn Consumer + 'a>>) -> Self {
+        let evaluators = plan.conditions.iter().map(|_| None).collect();
+        Self { plan, evaluators, vectors: new_vectors(plan.types.len() + 1), consumer }
+    }
+
+    fn filter(&mut self, morsel: &mut Morsel, step: &Step, host: &dyn expr::Host) -> Result<()> {
+        let condition = &self.plan.conditions[step.condition];
+        let evaluator = match &mut self.evaluators[step.condition] {
+            Some(evaluator) => evaluator,
+            empty => empty.insert(Evaluator::new(&condition.expression)?),
+        };
+        morsel.open(&condition.columns)?;
+        let mut readers = self.plan.readers(&morsel.columns, &condition.columns);
+        let mut batcher = Batcher::default();
+        while let Some(row_count) = batcher.advance(&morsel.groups, |group| step.applies_to(group)) {
+            read(
+                &mut readers,
+                Selection { groups: &morsel.groups, spans: &batcher.spans },
+                &mut self.vectors,
+            )?;
+            let batch = expr::Batch { columns: &self.vectors, host, scanned_rows: row_count };
+            let mut passed = Bitmap::first(row_count);
+            if self.consumer.is_some() {
+                evaluator.filter(&batch, &mut passed)?;
+            } else {
+                evaluator.filter_speculatively(&batch, &mut passed)?;
+            }
+            for span in &batcher.spans {
+                keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
+            }
+        }
+        morsel.groups.retain(Group::is_live);
+        Ok(())
+    }
+
+    /// Returns how many rows it handed on.
+    fn emit(&mut self, morsel: &mut Morsel, host: &dyn expr::Host) -> Result<usize> {
+        let (plan, Some(consumer)) = (self.plan, &mut self.consumer) else {
+            unreachable!("the scan is drained")
+        };
+        let locator = plan.types.len();
+        let mut columns = plan.outputs.clone();
+        if morsel.is_stripe {
+            for &column in &plan.deferred {
+                self.vectors[column].fill_constant(plan.types[column], Value::Null)?;
+            }
+        } else if !plan.deferred.is_empty() {
+            columns.extend(&plan.deferred);
+            self.vectors[locator].start_words().fill(-1);
+        }
+        morsel.open(&columns)?;
+        let mut readers = plan.readers(&morsel.columns, &columns);
+        let (mut batcher, mut total) = (Batcher::default(), 0);
+        while let Some(row_count) = batcher.advance(&morsel.groups, |_| true) {
+            let selection = Selection { groups: &morsel.groups, spans: &batcher.spans };
+            read(&mut readers, selection, &mut self.vectors)?;
+            if morsel.is_stripe && !plan.deferred.is_empty() {
+                let locators = selection.positions().map(|position| (morsel.serial << 32 | position) as i64);
+                self.vectors[locator]
+                    .start_words()
+                    .iter_mut()
+                    .zip(locators)
+                    .for_each(|(into, word)| *into = word);
+            }
+            consumer.push(&self.vectors, row_count, host)?;
+            total += row_count;
+        }
+        Ok(total)
+    }
+}
+
+pub fn read(
+    readers: &mut [(usize, ColumnReader<'_>)],
+    selection: Selection<'_>,
+    into: &mut [Vector],
+) -> Result<()> {
+    readers.iter_mut().try_for_each(|(column, reader)| reader.read(selection, &mut into[*column]))
+}
+
+impl Worker<Morsel> for ScanWorker<'_> {
+    fn work(&mut self, mut morsel: Morsel, host: &dyn expr::Host) -> Result<Option<Morsel>> {
+        if let Some(consumer) = &mut self.consumer {
+            morsel.summaries.drain(..).try_for_each(|summary| consumer.absorb(&summary))?;
+        }
+        while let Some(step) = morsel.steps.pop_front().filter(|_| !morsel.groups.is_empty()) {
+            self.filter(&mut morsel, &step, host)?;
+            if !morsel.is_loaded {
+                return Ok(Some(morsel));
+            }
+        }
+        if self.consumer.is_some() && !morsel.groups.is_empty() {
+            morsel.output_row_count = Some(self.emit(&mut morsel, host)?);
+            morsel.columns.clear();
+        }
+        Ok(Some(morsel))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.consumer.as_mut().map_or(Ok(()), |consumer| consumer.finish())
+    }
+}

@@ -1,0 +1,32 @@
+//! What a query did, for EXPLAIN ANALYZE.
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Indexed by scan id.
+    pub scans: Vec<ScanStatistics>,
+    /// The groups that each aggregation has formed, before any HAVING. Inputs come before what they feed.
+    pub group_counts: Vec<u64>,
+    pub bytes_spilled: u64,
+    /// The most helper threads that ran at once.
+    pub helper_count: usize,
+}
+
+/// Each chunk group of each stripe met so far is counted in exactly one of the `groups_` fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ScanStatistics {
+    pub groups_read: u64,
+    /// Answered by an aggregate from the stored counts, sums and bounds.
+    pub groups_from_metadata: u64,
+    pub groups_skipped_by_bounds: u64,
+    pub groups_skipped_by_bloom: u64,
+    pub groups_skipped_by_dictionary: u64,
+    /// No row could have entered a top-N.
+    pub groups_skipped_by_threshold: u64,
+    /// No row was visible.
+    pub groups_skipped_as_hidden: u64,
+    /// Visible rows, whether they were read or skipped.
+    pub rows_in: u64,
+    /// Those that passed the conditions.
+    pub rows_out: u64,
+    pub bytes_read: u64,
+}
