@@ -52,6 +52,7 @@ encodings! {
     18 Lz4 "lz4",
     19 Zstd "zstd",
     20 Pglz "pglz",
+    21 Fsst12 "fsst12",
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -49,12 +49,12 @@ pub struct DictionaryHeader {
     pub decoded_size: U32,
     pub blocks_size: U32,
     pub shortest_length: U32,
+    pub symbols_size: U16,
     pub length_width: u8,
     /// 0 if character counts are not stored.
     pub char_count_width: u8,
     /// A block holds 2 to this power entries.
     pub block_shift: u8,
-    pub symbol_count: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -25,6 +25,8 @@ pub mod numeric;
 mod probe;
 mod statistics;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod value;
 mod wire;
 mod write;

@@ -6,11 +6,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x64;
 
-use super::fsst::Symbols;
+use super::symbols::Symbols;
 use crate::encoding::Encoding;
 use crate::error::{Error, Result, ensure};
-use crate::kernel::vectorized;
-use crate::{codec, wire};
+use crate::kernel::{self, vectorized};
+use crate::wire;
 
 /// Set in a block's first byte if a prefix length for each entry follows it.
 pub const HAS_PREFIXES: u8 = 0x80;
@@ -82,10 +82,6 @@ pub fn decode(
     let encoding = Encoding::from_id(first & !HAS_PREFIXES)?;
     let prefix_count = if first & HAS_PREFIXES != 0 { lengths.len() } else { 0 };
     let (prefixes, payload) = rest.split_at_checked(prefix_count).ok_or(Error::Damaged(PART))?;
-    let expand = |size: usize, out: &mut Vec<u8>| match encoding {
-        Encoding::Fsst => symbols.decode(payload, size, out),
-        _ => codec::decompress(encoding, payload, size, out),
-    };
 
     let mut end = out.bytes.len();
     out.offsets.extend(lengths.iter().map(|&length| {
@@ -95,7 +91,7 @@ pub fn decode(
     wire::stored_size(end)?;
     let size = end - out.bytes.len();
     if prefixes.is_empty() {
-        return expand(size, &mut out.bytes);
+        return symbols.expand(encoding, payload, size, &mut out.bytes);
     }
 
     let (mut shared_size, mut fit) = (0, true);
@@ -106,14 +102,15 @@ pub fn decode(
     ensure(fit, PART)?;
     scratch.clear();
     scratch.extend_from_slice(&[0; MAX_PREFIX]);
-    expand(size - shared_size, scratch)?;
+    symbols.expand(encoding, payload, size - shared_size, scratch)?;
     wire::put_bytes(scratch, &[0; OVERRUN])?;
     out.bytes.try_reserve(size + OVERRUN)?;
     assert_eq!(scratch.len(), MAX_PREFIX + size - shared_size + OVERRUN);
     // SAFETY: the lines above establish each of the conditions of `join`, which writes all `size` bytes.
     unsafe {
-        let target = out.bytes.spare_capacity_mut().as_mut_ptr().cast();
-        vectorized!(simd => join(simd, prefixes, lengths, scratch.as_ptr().add(MAX_PREFIX), target));
+        let (suffixes, target) =
+            (scratch.as_ptr().add(MAX_PREFIX), out.bytes.spare_capacity_mut().as_mut_ptr().cast());
+        vectorized!(simd => join(simd, prefixes, lengths, suffixes, target));
         out.bytes.set_len(end);
     }
     Ok(())
@@ -134,7 +131,8 @@ unsafe fn join<S: Simd>(
     mut suffixes: *const u8,
     mut target: *mut u8,
 ) {
-    let positions = [0, 64].map(|first| u8x64::from_fn(simd, |index| (first + index) as u8));
+    let first_half = u8x64::load_array(simd, const { kernel::lane_indexes(1) });
+    let positions = [first_half, first_half + 64];
     // Reading the previous entry back from memory would stall on the stores that have just made it.
     let mut start = [u8x64::splat(simd, 0); 2];
     for (&prefix, &length) in prefixes.iter().zip(lengths) {

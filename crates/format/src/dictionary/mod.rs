@@ -4,9 +4,12 @@
 
 mod block;
 mod distinct;
-mod fsst;
+mod fsst12;
+mod fsst12_encoder;
+mod fsst8;
 mod reader;
 mod search;
+mod symbols;
 mod writer;
 
 use std::borrow::Cow;
@@ -54,7 +57,7 @@ impl DictionaryLayout {
         let char_counts = packing::packed_size(entry_count, length_width);
         let block_ends = char_counts + packing::packed_size(entry_count, char_count_width);
         let symbols = block_ends + 4 * entry_count.div_ceil(1usize << block_shift);
-        let blocks = symbols + usize::from(header.symbol_count) * fsst::STORED_SYMBOL_SIZE;
+        let blocks = symbols + usize::from(header.symbols_size.get());
         Ok(Self {
             start,
             entry_count,
@@ -100,7 +103,7 @@ pub struct Dictionary<'a> {
     layout: DictionaryLayout,
     search: Search,
     /// `None` if only the lengths were given.
-    symbols: Option<Box<fsst::Symbols>>,
+    symbols: Option<symbols::Symbols>,
 }
 
 impl<'a> Dictionary<'a> {
@@ -111,7 +114,7 @@ impl<'a> Dictionary<'a> {
         let is_whole = bytes.len() == layout.size;
         ensure(is_whole || bytes.len() == layout.block_ends, "dictionary")?;
         let symbols =
-            is_whole.then(|| fsst::Symbols::parse(&bytes[layout.symbols..layout.blocks])).transpose()?;
+            is_whole.then(|| symbols::Symbols::parse(&bytes[layout.symbols..layout.blocks])).transpose()?;
         Ok(Self { bytes, layout, search: Search::new(head), symbols })
     }
 
@@ -203,7 +206,7 @@ impl<'a> Dictionary<'a> {
     }
 
     fn decode_blocks(&self, blocks: Range<usize>, scratch: &mut Vec<u8>, out: &mut Entries) -> Result<()> {
-        let symbols = self.symbols.as_deref().ok_or(Error::Damaged("dictionary"))?;
+        let symbols = self.symbols.as_ref().ok_or(Error::Damaged("dictionary"))?;
         let (layout, mut room) = (&self.layout, Scratch::new());
         let end = layout.block_codes(blocks.end - 1).end;
         for first in (blocks.start << layout.block_shift..end).step_by(VECTOR_SIZE) {

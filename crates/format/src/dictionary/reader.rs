@@ -1,6 +1,6 @@
 //! Decodes single blocks of a dictionary that is not in memory, with a few short reads each.
 
-use super::fsst::Symbols;
+use super::symbols::Symbols;
 use super::{DictionaryLayout, Entries, block};
 use crate::cursor::SegmentSource;
 use crate::error::Result;
@@ -12,7 +12,7 @@ const KEPT_SIZE: usize = 64 << 10;
 
 #[derive(Debug, Default)]
 pub struct BlockReader {
-    symbols: Option<Box<Symbols>>,
+    symbols: Option<Symbols>,
     lengths: Vec<u32>,
     stored: Vec<u8>,
     scratch: Vec<u8>,
@@ -61,7 +61,7 @@ impl BlockReader {
     }
 
     pub fn size_bytes(&self) -> usize {
-        let symbols = self.symbols.as_ref().map_or(0, |_| size_of::<Symbols>());
+        let symbols = self.symbols.as_ref().map_or(0, Symbols::size_bytes);
         symbols + 4 * self.lengths.capacity() + self.stored.capacity() + self.scratch.capacity()
     }
 }

@@ -1,7 +1,8 @@
 //! Stores a dictionary's entries, with FSST unless a block codec does far better.
 
-use super::MAX_BLOCK_SHIFT;
 use super::block::{HAS_PREFIXES, MAX_PREFIX};
+use super::symbols::SymbolCompressor;
+use super::{MAX_BLOCK_SHIFT, fsst12_encoder};
 use crate::codec::Compressor;
 use crate::encoding::{Encoding, EncodingSet};
 use crate::error::Result;
@@ -15,7 +16,10 @@ const SMALL_BLOCK: BlockLimit = BlockLimit { shift: 4, size: 4 << 10 };
 /// A block codec finds nothing to work with in less.
 const CODEC_BLOCK: BlockLimit = BlockLimit { shift: MAX_BLOCK_SHIFT, size: 16 << 10 };
 /// Less than this is stored plain: training takes longer than it could ever save.
-const MIN_FSST_SIZE: usize = 16 << 10;
+const MIN_FSST_SIZE: usize = 8 << 10;
+const MIN_FSST12_SIZE: usize = 256 << 10;
+/// Four times this gave 3% less on URLs and titles, for 60% more time.
+const FSST12_SAMPLE_SIZE: usize = 256 << 10;
 const MIN_CODEC_SIZE: usize = 2 << 10;
 /// FSST needs twice its input as room, so larger blocks go to the codec.
 const MAX_FSST_BLOCK_SIZE: usize = 1 << 20;
@@ -73,7 +77,7 @@ pub fn write(
         Method::Codec => (None, codec),
     };
     let mut writer =
-        BlockWriter { fsst: fsst.as_deref(), codec, blocks: Vec::new(), used: EncodingSet::default() };
+        BlockWriter { fsst: fsst.as_ref(), codec, blocks: Vec::new(), used: EncodingSet::default() };
     let mut batch = Batch::default();
     for block in entries.chunks(1 << block_shift) {
         batch.push(block)?;
@@ -84,8 +88,9 @@ pub fn write(
     }
     writer.write(&batch, &mut index)?;
     if let Some(fsst) = &fsst {
-        header.symbol_count = fsst.n_symbols() as u8;
-        super::fsst::write_symbols(fsst, &mut index);
+        let table = fsst.table();
+        header.symbols_size = (table.len() as u16).into();
+        index.extend(table);
     }
     header.block_shift = block_shift as u8;
     header.blocks_size = wire::stored_size(writer.blocks.len())?.into();
@@ -105,7 +110,7 @@ fn char_count(text: &[u8]) -> i64 {
 
 enum Method {
     Plain,
-    Fsst(Box<fsst::Compressor>),
+    Fsst(SymbolCompressor),
     Codec,
 }
 
@@ -118,12 +123,24 @@ fn choose(entries: &[&[u8]], size: usize, codec: Option<&mut Compressor>) -> Res
     // Sizes are compared in thousandths of the entries' own.
     let (sample, sampled_size) = Batch::sample(entries, shift, 64)?;
     let mut share = 1000 * sample.suffixes.len() / sampled_size;
-    if size >= MIN_FSST_SIZE && size / 1000 * share >= MIN_FSST_SIZE / 2 {
-        let blocks: Vec<&[u8]> = sample.blocks().map(|(_, suffixes)| suffixes).collect();
-        let fsst = fsst::Compressor::train(&blocks);
-        let compressed_size: usize = blocks.iter().map(|block| fsst.compress(block).len()).sum();
-        if compressed_size * 8 <= sample.suffixes.len() * 7 {
-            (share, method) = (1000 * compressed_size / sampled_size, Method::Fsst(fsst.into()));
+    let suffix_size = size * share / 1000;
+    let mut candidates = Vec::new();
+    if suffix_size >= MIN_FSST_SIZE {
+        candidates.push(SymbolCompressor::Fsst8(fsst::Compressor::train(&sample.texts()).into()));
+    }
+    if suffix_size >= MIN_FSST12_SIZE {
+        let block_size = (mean_length.min(CODEC_BLOCK.size) << shift) * share / 1000;
+        let (training, _) = Batch::sample(entries, shift, FSST12_SAMPLE_SIZE / block_size.max(1))?;
+        candidates.push(SymbolCompressor::Fsst12(fsst12_encoder::Compressor::train(
+            &training.texts(),
+            suffix_size,
+        )));
+    }
+    for fsst in candidates {
+        let compressed =
+            1000 * fsst.compress(&sample.texts()).0.len() / sampled_size + 1000 * fsst.table().len() / size;
+        if compressed * 16 <= share * 15 {
+            (share, method) = (compressed, Method::Fsst(fsst));
         }
     }
     if let Some(codec) = codec {
@@ -196,6 +213,10 @@ impl Batch {
             .map(|(start, end)| (&self.prefixes[start.0..end.0], &self.suffixes[start.1..end.1]))
     }
 
+    fn texts(&self) -> Vec<&[u8]> {
+        self.blocks().map(|(_, suffixes)| suffixes).collect()
+    }
+
     fn clear(&mut self) {
         self.prefixes.clear();
         self.suffixes.clear();
@@ -217,7 +238,7 @@ fn shared_length(left: &[u8], right: &[u8]) -> usize {
 }
 
 struct BlockWriter<'a> {
-    fsst: Option<&'a fsst::Compressor>,
+    fsst: Option<&'a SymbolCompressor>,
     /// For the blocks that FSST does not take.
     codec: Option<&'a mut Compressor>,
     blocks: Vec<u8>,
@@ -227,19 +248,16 @@ struct BlockWriter<'a> {
 impl BlockWriter<'_> {
     /// Appends the batch's blocks, and to `ends` where each of them ends.
     fn write(&mut self, batch: &Batch, ends: &mut Vec<u8>) -> Result<()> {
-        let suits_fsst = |suffixes: &[u8]| self.fsst.is_some() && suffixes.len() <= MAX_FSST_BLOCK_SIZE;
-        let (mut codes, mut code_ends, mut compressed) = (Vec::new(), vec![0], Vec::new());
-        if let Some(fsst) = self.fsst {
-            let inputs = batch
-                .blocks()
-                .map(|(_, suffixes)| if suits_fsst(suffixes) { suffixes } else { &suffixes[..0] });
-            fsst.compress_bulk_into::<4>(&inputs.collect::<Vec<_>>(), &mut codes, &mut code_ends);
-        }
+        let suits_fsst = |suffixes: &[u8]| suffixes.len() <= MAX_FSST_BLOCK_SIZE;
+        let mut texts = batch.texts();
+        texts.iter_mut().filter(|text| !suits_fsst(text)).for_each(|text| *text = &[]);
+        let (codes, code_ends) = self.fsst.map(|fsst| fsst.compress(&texts)).unwrap_or_default();
+        let mut compressed = Vec::new();
         for (index, (prefixes, suffixes)) in batch.blocks().enumerate() {
             let (mut encoding, mut payload) = (Encoding::Plain, suffixes);
-            if suits_fsst(suffixes) {
+            if let Some(fsst) = self.fsst.filter(|_| suits_fsst(suffixes)) {
                 (encoding, payload) =
-                    (Encoding::Fsst, &codes[code_ends[index] as usize..code_ends[index + 1] as usize]);
+                    (fsst.encoding(), &codes[code_ends[index] as usize..code_ends[index + 1] as usize]);
             } else if let Some(codec) = &mut self.codec {
                 codec.compress(suffixes, &mut compressed)?;
                 (encoding, payload) = (codec.encoding(), &compressed);

@@ -118,8 +118,9 @@ fn deposit_with(source: &Bitmap, targets: &Bitmap, deposit_word: impl Fn(u64, u6
 pub fn repeat_over_runs(run_bits: &Bitmap, starts: &Bitmap, len: usize) -> Bitmap {
     let flips = combine(run_bits, &delayed(run_bits, false, VECTOR_SIZE), |run, previous| run ^ previous);
     let mut rows = deposit(&flips, starts);
+    let words = &mut rows;
     vectorized!(_ => {
-        for word in &mut rows {
+        for word in words {
             for shift in [1, 2, 4, 8, 16, 32] {
                 *word ^= *word << shift;
             }

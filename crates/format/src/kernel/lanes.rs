@@ -36,7 +36,8 @@ pub fn all_below<T: Lane>(values: &[T], limit: usize) -> bool {
 /// Marks the values that are at most `limit`. `values` is `len` rounded up to a multiple of 64.
 pub fn at_most<T: Lane>(values: &[T], limit: T, len: usize) -> Bitmap {
     let mut marks = bitmap::EMPTY;
-    vectorized!(simd => at_most_with(simd, values, limit, &mut marks));
+    let words = &mut marks;
+    vectorized!(simd => at_most_with(simd, values, limit, words));
     bitmap::truncate(&mut marks, len);
     marks
 }
@@ -57,6 +58,7 @@ pub fn patch<T: Lane>(out: &mut [T], marks: &Bitmap, patches: &[T]) {
     let done = if patches.len() < T::COUNT + out.len() / 32 { 0 } else { out.len() / 64 };
     let mut next = 0;
     if done > 0 {
+        let out = &mut *out;
         next = vectorized!(simd => patch_with(simd, out, marks, patches));
     }
     bitmap::for_each_set(&marks[done..], |row| {
@@ -103,10 +105,11 @@ fn compact_with<S: Simd, T: Lane>(simd: S, values: &mut [T], marks: &[u64]) -> u
 /// Repeats each of `runs` up to and including the next row marked in `ends`. `runs` is padded by 64 values.
 pub fn repeat_runs<T: Lane>(out: &mut [T], ends: &Bitmap, runs: &[T]) {
     let (blocks, rest) = out.as_chunks_mut::<64>();
+    let last_word = ends.get(blocks.len()).copied().unwrap_or(0);
     let mut run = vectorized!(simd => repeat_runs_with(simd, blocks, ends, runs));
     for (row, slot) in rest.iter_mut().enumerate() {
         *slot = runs[run];
-        run += (ends[blocks.len()] >> row & 1) as usize;
+        run += (last_word >> row & 1) as usize;
     }
 }
 

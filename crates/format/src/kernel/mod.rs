@@ -12,13 +12,18 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::VECTOR_SIZE;
 
 /// Runs an expression compiled for the best SIMD level of this CPU. Functions that it calls get that
-/// level's instructions only if they are inlined.
+/// level's instructions only if they are inlined. Variables are moved in, which lets them stay in registers.
 macro_rules! vectorized {
     ($simd:pat => $body:expr) => {
-        fearless_simd::dispatch!($crate::kernel::level(), $simd => $body)
+        fearless_simd::dispatch!($crate::kernel::level(), $simd => $crate::kernel::call(#[inline(always)] move || $body))
     };
 }
 pub(crate) use vectorized;
+
+#[inline(always)]
+pub fn call<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
 
 #[cfg(not(test))]
 #[inline(always)]
@@ -64,6 +69,17 @@ macro_rules! lane {
     )*};
 }
 lane!(u8 u8x64, u16 u16x32, u32 u32x16, u64 u64x8);
+
+/// A register's bytes, such that each lane of `lane_size` bytes holds its own index.
+pub const fn lane_indexes(lane_size: usize) -> [u8; 64] {
+    let mut bytes = [0; 64];
+    let mut lane = 0;
+    while lane < 64 / lane_size {
+        bytes[lane * lane_size] = lane as u8;
+        lane += 1;
+    }
+    bytes
+}
 
 /// Values past the end of a [`Scratch`] vector that a kernel may read: one SIMD register of bytes.
 pub const PADDING: usize = 64;

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64};
 
-use super::{Lane, Scratch, vectorized};
+use super::{Lane, Scratch, lane_indexes, vectorized};
 use crate::VECTOR_SIZE;
 
 /// The narrowest stored width that holds `range`.
@@ -82,9 +82,18 @@ pub fn get(bytes: &[u8], width: u32, index: usize) -> u64 {
 
 /// Sets `out[i]` to `base` plus the value at `indexes[i]`.
 pub fn gather<T: Lane>(bytes: &[u8], width: u32, base: u64, indexes: &[u32], out: &mut [T]) {
+    let last = vectorized!(_ => indexes.iter().fold(0, |last, &index| last.max(index))) as usize;
+    if last * width as usize / 8 + 8 > bytes.len() {
+        let values = indexes.iter().map(|&index| base.wrapping_add(get(bytes, width, index as usize)));
+        return out.iter_mut().zip(values).for_each(|(slot, value)| *slot = T::truncate(value));
+    }
+    let mask = low_bits(width);
     vectorized!(_ => {
         for (slot, &index) in out.iter_mut().zip(indexes) {
-            *slot = T::truncate(base.wrapping_add(get(bytes, width, index as usize)));
+            let bit = index as usize * width as usize;
+            // SAFETY: eight bytes were just checked to follow the first byte of the last value.
+            let word = unsafe { bytes.as_ptr().add(bit / 8).cast::<u64>().read_unaligned() };
+            *slot = T::truncate(base.wrapping_add(word >> (bit % 8) & mask));
         }
     });
 }
@@ -180,14 +189,16 @@ impl<S: Simd, T: Lane> Unpacker<S, T> {
         let lanes = |value: u64| T::Vector::<S>::splat(simd, T::truncate(value));
         let block_lanes = T::COUNT as u32 / 4;
         let block_offsets = [0, 1, 2, 3].map(|block| (first_bit + block * block_lanes * width) as usize / 8);
-        let bits = T::Vector::<S>::from_fn(simd, |lane| T::truncate(lane as u64)) * lanes(width.into())
-            + lanes(first_bit.into());
-        let lane_starts = u8x64::from_fn(simd, |byte| (byte % 16 - byte % size_of::<T>()) as u8);
+        let indexes: T::Vector<S> = u8x64::load_array(simd, const { lane_indexes(size_of::<T>()) }).bitcast();
+        let bits = indexes * lanes(width.into()) + lanes(first_bit.into());
+        let bytes = u8x64::load_array(simd, const { lane_indexes(1) });
+        let within_lanes = bytes & (size_of::<T>() as u8 - 1);
+        let lane_starts = (bytes & 15) - within_lanes;
         let mut shuffle = (bits >> 3).bitcast::<u8x64<S>>().swizzle_dyn_within_blocks(lane_starts);
         if !Self::shuffles_across_blocks(simd) {
             shuffle -= shuffle.swizzle_dyn_within_blocks(u8x64::splat(simd, 0));
         }
-        shuffle += u8x64::from_fn(simd, |byte| (byte % size_of::<T>()) as u8);
+        shuffle += within_lanes;
         let mut shifts = bits & lanes(7);
         if T::WIDTH == 16 {
             shifts = lanes(1) << (lanes((16 - width).into()) - shifts);

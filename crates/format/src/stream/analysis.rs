@@ -11,6 +11,13 @@ pub fn bounds(words: &[i64]) -> (i64, i64) {
     vectorized!(_ => words.iter().fold((i64::MAX, i64::MIN), |(min, max), &word| (min.min(word), max.max(word))))
 }
 
+pub fn map(words: &[i64], function: impl Fn(i64) -> i64) -> Vec<i64> {
+    let mut results = words.to_vec();
+    let slots = results.as_mut_slice();
+    vectorized!(_ => slots.iter_mut().for_each(|word| *word = function(*word)));
+    results
+}
+
 pub fn run_count(words: &[i64]) -> usize {
     let next = words.get(1..).unwrap_or_default();
     1 + vectorized!(_ => words.iter().zip(next).map(|(word, next)| usize::from(word != next)).sum::<usize>())
@@ -32,7 +39,12 @@ pub fn outside(words: &[i64], interval: Interval) -> Vec<u64> {
 
 /// Marks the rows that differ from the next.
 pub fn run_ends(words: &[i64]) -> Vec<u64> {
-    vectorized!(_ => mark_pairs(words, &words[1..], words.len(), |word, next| word != next))
+    differences(words, &words[1..], words.len())
+}
+
+/// A bitmap of `len` rows that marks where two sequences differ.
+pub fn differences(left: &[i64], right: &[i64], len: usize) -> Vec<u64> {
+    vectorized!(_ => mark_pairs(left, right, len, |left, right| left != right))
 }
 
 /// The word of each run.
@@ -46,9 +58,8 @@ pub fn run_words_by(words: &[i64], ends: &[u64]) -> Vec<i64> {
     runs
 }
 
-/// A bitmap of `len` rows that marks where `test` holds of the two sequences' words.
 #[inline(always)]
-pub fn mark_pairs(left: &[i64], right: &[i64], len: usize, test: impl Fn(i64, i64) -> bool) -> Vec<u64> {
+fn mark_pairs(left: &[i64], right: &[i64], len: usize, test: impl Fn(i64, i64) -> bool) -> Vec<u64> {
     let mut marks = vec![0; len.div_ceil(64)];
     for (marks, (left, right)) in marks.iter_mut().zip(left.chunks(64).zip(right.chunks(64))) {
         let mut word = 0;

@@ -4,7 +4,7 @@ use super::alp::{MAX_EXPONENT, Scaling};
 use super::encoder::Encoder;
 use super::{analysis, delta, patched};
 use crate::encoding::Encoding;
-use crate::kernel::{bitmap, packing, vectorized};
+use crate::kernel::{bitmap, packing};
 
 const SAMPLE_SIZE: usize = 32;
 /// How many consecutive words the encodings of full-precision floats are tried on.
@@ -119,11 +119,9 @@ fn trial_size(body: impl FnOnce(&mut Encoder<'_>)) -> usize {
 }
 
 fn write_decimals(encoder: &mut Encoder<'_>, words: &[i64], scaling: Scaling) {
-    let mut digits = words.to_vec();
-    let exceptions = vectorized!(_ => {
-        digits.iter_mut().for_each(|word| *word = scaling.digits(*word));
-        analysis::mark_pairs(words, &digits, words.len(), |word, digits| scaling.word(digits) != word)
-    });
+    let mut digits = analysis::map(words, move |word| scaling.digits(word));
+    let decoded = analysis::map(&digits, move |digits| scaling.word(digits));
+    let exceptions = analysis::differences(words, &decoded, words.len());
     analysis::fill_gaps(&mut digits, &exceptions);
     let write_digits = |encoder: &mut Encoder<'_>| {
         encoder.stage(Encoding::Alp, |encoder| {

@@ -97,17 +97,19 @@ impl Positions {
                 let interval = row / RANK_INTERVAL;
                 let stored =
                     interval.checked_sub(1).map(|index| packing::get(&bytes[ranks_offset..], 32, index));
-                let mut rank = stored.unwrap_or(0) as usize;
-                if !row.is_multiple_of(RANK_INTERVAL) {
-                    vectorized!(_ => {
-                        for word in interval * RANK_INTERVAL / 64..row / 64 {
-                            rank += packing::load_word(members, word * 8).count_ones() as usize;
-                        }
-                        let last = packing::load_word(members, row / 64 * 8) & packing::low_bits(row as u32 % 64);
-                        rank += last.count_ones() as usize;
-                    });
+                let stored = stored.unwrap_or(0) as usize;
+                if row.is_multiple_of(RANK_INTERVAL) {
+                    return stored;
                 }
-                rank
+                vectorized!(_ => {
+                    let last = packing::load_word(members, row / 64 * 8) & packing::low_bits(row as u32 % 64);
+                    let (words, _) = members[interval * RANK_INTERVAL / 8..row / 64 * 8].as_chunks();
+                    let mut rank = stored + last.count_ones() as usize;
+                    for word in words {
+                        rank += u64::from_le_bytes(*word).count_ones() as usize;
+                    }
+                    rank
+                })
             }
         }
     }

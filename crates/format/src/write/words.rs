@@ -106,8 +106,7 @@ pub fn write_floats(segment: &mut Segment<'_>) -> Result<()> {
     let mut floats = FloatEncoder::new(is_single);
     for group in segment.groups() {
         let words = words_of(segment, &group);
-        let mut ranks = words.to_vec();
-        vectorized!(_ => ranks.iter_mut().for_each(|word| *word = float_rank(float_of(*word, is_single))));
+        let ranks = analysis::map(&words, move |word| float_rank(float_of(word, is_single)));
         let (least, greatest) = analysis::bounds(&ranks);
         let [low, high] =
             [least, greatest].map(|rank| words[ranks.iter().position(|&other| other == rank).unwrap_or(0)]);

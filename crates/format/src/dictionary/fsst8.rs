@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 /// The code that stands before a literal byte.
 const ESCAPE: u8 = 255;
 /// A symbol's eight bytes and its length.
-pub const STORED_SYMBOL_SIZE: usize = 9;
+const STORED_SYMBOL_SIZE: usize = 9;
 /// One step of decoding writes at most this far.
 const STEP_SIZE: usize = 64;
 
@@ -25,10 +25,10 @@ pub fn write_symbols(compressor: &fsst::Compressor, out: &mut Vec<u8>) {
 }
 
 impl Symbols {
-    /// Parses up to 255 symbols.
     pub fn parse(stored: &[u8]) -> Result<Box<Self>> {
         let (bytes, lengths) = stored.split_at(stored.len() / STORED_SYMBOL_SIZE * 8);
-        ensure(lengths.iter().fold(0, |longest, &length| length.max(longest)) <= 8, "symbol table")?;
+        let longest = lengths.iter().fold(0, |longest, &length| length.max(longest));
+        ensure(lengths.len() <= ESCAPE.into() && longest <= 8, "symbol table")?;
         let mut symbols = Box::new(Self { bytes: [0; 256], lengths: [0; 256] });
         for (symbol, bytes) in symbols.bytes.iter_mut().zip(bytes.as_chunks().0) {
             *symbol = u64::from_le_bytes(*bytes);
