@@ -15,6 +15,8 @@ mod like;
 mod memo;
 mod node;
 mod regex;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod zone;
 

@@ -1,0 +1,1 @@
+"""Seeded random tables and queries, for comparison with heap."""
