@@ -17,6 +17,8 @@ from harness.cluster import Cluster, Connection, Settings, value, wait_until
 Row = tuple[str | None, ...]
 
 METHODS = ("heap", "pgcolumnar")
+# Types that a test creates have other OIDs on each side.
+FIRST_USER_OID = 16384
 _schema_numbers = itertools.count()
 
 
@@ -67,7 +69,9 @@ def _receive(connection: Connection, copy_data: bytes) -> Outcome:
             outcome.tags.append(_text(result.command_status) or "")
             if not outcome.tags[-1].startswith("COPY"):
                 columns = range(result.nfields)
-                outcome.columns = [(result.fname(i), result.ftype(i), result.fmod(i)) for i in columns]
+                outcome.columns = [
+                    (result.fname(i), min(result.ftype(i), FIRST_USER_OID), result.fmod(i)) for i in columns
+                ]
                 outcome.rows = list(text_rows(result))
     connection.remove_notice_handler(note)
     return outcome

@@ -23,7 +23,9 @@ def load(twins, awkwardness, declared=None):
         f"({first * SIDE + second}, {', '.join(f'{quoted(pool[first])}, {quoted(pool[second])}' for pool in pools)})"
         for first, second in itertools.product(range(SIDE), repeat=2)
     )
-    twins.run(SETUP, f"CREATE TABLE pair ({', '.join(definitions)})", f"INSERT INTO pair VALUES {', '.join(rows)}")
+    twins.run(
+        SETUP, f"CREATE TABLE pair ({', '.join(definitions)})", f"INSERT INTO pair VALUES {', '.join(rows)}"
+    )
 
 
 def on_columns(form):

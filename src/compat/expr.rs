@@ -22,6 +22,9 @@ pub fn may_execute(function: Oid) -> bool {
 /// Whether `split_part` counts negative fields from the end rather than refusing them.
 pub const SPLIT_PART_COUNTS_BACKWARDS: bool = !cfg!(feature = "pg13");
 
+/// Whether a whole power of a `numeric` gets 16 significant digits rather than 16 decimals.
+pub const POWER_SCALE_FOLLOWS_SIZE: bool = !cfg!(any(feature = "pg13", feature = "pg14", feature = "pg15"));
+
 pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
 
 /// A copy of `node` whose children are what `mutator` makes of them.

@@ -46,7 +46,12 @@ def _forms() -> dict[str, list[str]]:
     for name in COMPARABLE:
         x, (a, b, c) = f"{{{name}}}", (f"'{value}'" for value in (TYPES[name].awkward * 2)[1:4])
         add("bool", f"{x} {COMPARISON} {x}", f"{x} {COMPARISON} {a}", f"{x} IS «¦NOT» DISTINCT FROM {x}")
-        add("bool", f"{x} «¦NOT» IN ({a}, {b}«¦, {c}¦, NULL»)", f"{x} IN ({x}, {a})", f"{x} BETWEEN {a} AND {x}")
+        add(
+            "bool",
+            f"{x} «¦NOT» IN ({a}, {b}«¦, {c}¦, NULL»)",
+            f"{x} IN ({x}, {a})",
+            f"{x} BETWEEN {a} AND {x}",
+        )
         add(name, f"nullif({x}, {x})")
         add("int4", f"CASE {x} WHEN {a} THEN 1 WHEN {x} THEN 2 END")
         if name != "mood":
@@ -61,7 +66,10 @@ def _forms() -> dict[str, list[str]]:
         add("bool", *(f"{{{a}}} {COMPARISON} {{{b}}}" for a, b in itertools.permutations(family, 2)))
     for left, right in itertools.permutations(MOMENTS, 2):
         add(right, f"{{{left}}}::{right}")
-        add("bool", f"{{{left}}} {COMPARISON} {right} '«2021-01-03¦2021-01-03 12:00¦2021-11-07 01:30¦2011-12-31»'")
+        add(
+            "bool",
+            f"{{{left}}} {COMPARISON} {right} '«2021-01-03¦2021-01-03 12:00¦2021-11-07 01:30¦2011-12-31»'",
+        )
     for left, right in itertools.permutations(NUMBERS, 2):
         add(right, f"{{{left}}}::{right}")
     for name in NUMBERS:
@@ -115,6 +123,8 @@ def _forms() -> dict[str, list[str]]:
         "«round¦trunc»({numeric}, «0¦1¦2¦8»)",
         "{numeric}::numeric(«5, 1¦18, 2¦30, 12»)",
         "mod({numeric}, «7¦0.3»)",
+        "sqrt({numeric})",
+        "power({numeric}, 2)",
         "{numeric} «+¦-¦*¦/» «1¦0.125¦100000000000000»",
         "{text}::numeric",
         f"extract(«{DATE_FIELDS}» FROM {{date}})",
@@ -126,6 +136,8 @@ def _forms() -> dict[str, list[str]]:
         "«lower¦upper¦reverse¦btrim¦ltrim¦rtrim»({text})",
         "«btrim¦ltrim¦rtrim»({text}, «'a '¦'éa'¦''»)",
         "{text} || {text}",
+        "concat({text}, '-', {int4})",
+        "{jsonb} #>> '«{a}¦{a,0}¦{-1,b}¦{0}¦{b,k1}»'",
         "substr({text}, {int4}«¦, 2¦, -1»)",
         "substring({text} FROM «-1¦2» FOR {int4})",
         "«left¦right»({text}, {int4})",
@@ -142,8 +154,16 @@ def _forms() -> dict[str, list[str]]:
     add("date", "{date} «+¦-» {int4}")
     add("timestamp", "{date} «+¦-» «{interval}¦interval '36 hours'»")
     add("timestamptz", "to_timestamp({float8})", "date_trunc('«day¦hour»', {timestamptz}, 'Asia/Kolkata')")
-    add("interval", "{interval} «+¦-» {interval}")
-    add("jsonb", "{jsonb} -> «'a'¦'b'¦1¦-2»")
+    add(
+        "interval",
+        "{interval} «+¦-» {interval}",
+        "{time} - {time}",
+        "{interval} * {float8}",
+        "{int4} * {interval}",
+    )
+    add("time", "{time} «+¦-» {interval}")
+    add("timestamp", "{date} + {time}")
+    add("jsonb", "{jsonb} -> «'a'¦'b'¦1¦-2»", "{jsonb} #> '«{a,b}¦{1,0}»'")
     return forms
 
 
@@ -152,10 +172,10 @@ FORMS = _forms()
 # These have no kernels, so PostgreSQL evaluates them amid the native parts.
 HOST_FORMS = {
     "int4": ["halve({int4})", "ascii({text})", "array_length(string_to_array({text}, ','), 1)"],
-    "text": ["label({text})", "md5({text})", "concat({int4}, {text})", "to_char({date}, 'YYYY-MM')"],
+    "text": ["label({text})", "md5({text})", "concat({bool}, {text})", "to_char({date}, 'YYYY-MM')"],
     "bool": ["{text} LIKE {text}", "ROW({int4}, {int2}) < ROW(3, 4)", "{text} ~ '(a)\\1'"],
-    "numeric": ["sqrt(abs({numeric}))", "round({numeric}, -1)"],
-    "interval": ["{interval} * 2"],
+    "numeric": ["ln(abs({numeric}) + 1)", "round({numeric}, -1)"],
+    "interval": ["{interval} / 2"],
     "timestamptz": ["date_trunc('year', now()) + {interval}"],
 }
 

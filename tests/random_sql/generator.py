@@ -138,7 +138,9 @@ class Generator:
                 call, canonical = f"{random.choice(['sum', 'avg'])}({self.part('int2')}::float8 / 4)", "{}"
             case 8:
                 function = random.choice(["bool_and", "bool_or"])
-                call = random.choice([f"{function}({self.part('bool')})", f"sum(DISTINCT {self.part('int4')})"])
+                call = random.choice(
+                    [f"{function}({self.part('bool')})", f"sum(DISTINCT {self.part('int4')})"]
+                )
                 canonical = "{}"
             case _:
                 function = random.choice(["percentile_disc", "percentile_cont"])

@@ -4,11 +4,13 @@ use pgcolumnar_engine::expr::{Expr, Function};
 use pgcolumnar_engine::vector::LogicalType::{
     self, Bool, Float32, Float64, Int16, Int32, Int64, Numeric, Text,
 };
+use pgcolumnar_format::numeric;
 use pgrx::pg_sys::{self, Oid};
 
 use super::node::{Node, is_builtin};
 use super::site::{Site, folded};
 use super::types::{limited_numeric, numeric_limits};
+use crate::compat::expr::POWER_SCALE_FOLLOWS_SIZE;
 
 fn is_number(ty: LogicalType) -> bool {
     ty.is_integer() || ty.is_float() || ty.is_numeric()
@@ -51,7 +53,10 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
         ("trunc", [Float64]) => return site.total(Function::Truncate(0)),
         ("ceil" | "ceiling", [Float64]) => return site.total(Function::Ceil),
         ("floor", [Float64]) => return site.total(Function::Floor),
-        ("sqrt" | "|/", [Float64]) => Function::Sqrt,
+        ("sqrt" | "|/", [_]) => Function::Sqrt,
+        ("power" | "pow" | "^", [Numeric { .. }, _]) if site.bytes(1).and_then(numeric::parse) == Some((2, 0)) => {
+            return site.call_with(Function::Square { scale_follows_size: POWER_SCALE_FOLLOWS_SIZE }, &[0]);
+        }
         ("power" | "pow" | "^", [Float64, Float64]) => Function::Power,
         ("ln", [Float64]) => Function::Ln,
         ("log" | "log10", [Float64]) => Function::Log10,

@@ -6,12 +6,16 @@ use pgcolumnar_engine::expr::{
     CaseMap, Encoding, Expr, Function, LikePattern, Operator, Regex, Replacement, Shared, TextFunction,
 };
 use pgcolumnar_engine::vector::LogicalType::{Binary, Char, Int32, OtherBytes, Text};
+use pgcolumnar_engine::vector::Scalar;
 use pgrx::pg_sys;
 
 use super::node::Node;
-use super::site::Site;
+use super::site::{Site, folded};
 use crate::compat::expr::SPLIT_PART_COUNTS_BACKWARDS;
 use crate::executor::collation::{CaseTable, database_encoding, is_deterministic};
+
+/// Each part of a `concat` makes the expression one level deeper.
+const MAX_CONCATENATED: usize = 8;
 
 pub fn translate(site: &Site<'_>) -> Option<Expr> {
     let types = site.types();
@@ -30,6 +34,13 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
             site.call(bytewise(TextFunction::JsonField))
         }
         ("?", [OtherBytes, Text]) if is_jsonb() => site.call(bytewise(TextFunction::JsonExists)),
+        ("#>" | "#>>", [OtherBytes, _]) if is_jsonb() => site.null_by_constant().or_else(|| {
+            let steps = site.arg_nodes[1].elements(site.bytes(1)?).1.into_iter();
+            let steps = steps.map(|step| if let Scalar::Bytes(step) = step { Some(step) } else { None });
+            let steps = steps.collect::<Option<Arc<_>>>().filter(|steps| !steps.is_empty())?;
+            site.call_with(bytewise(TextFunction::JsonPath(steps)), &[0])
+        }),
+        ("concat", _) if types.len() <= MAX_CONCATENATED => concatenate(site),
         (_, [Text | Char, ..]) => by_characters(site, database_encoding()?),
         _ => None,
     }
@@ -72,6 +83,22 @@ fn by_characters(site: &Site<'_>, encoding: Encoding) -> Option<Expr> {
         }
         _ => None,
     }
+}
+
+/// `concat` is `||` with the empty string for NULL.
+fn concatenate(site: &Site<'_>) -> Option<Expr> {
+    let parts = site.args.iter().map(|arg| {
+        let text = match arg.ty {
+            Text => arg.clone(),
+            ty if ty.is_integer() => Expr::total_call(Function::Cast, Text, vec![arg.clone()]),
+            _ => return None,
+        };
+        Some(folded(Expr { ty: Text, op: Operator::Coalesce, args: vec![text, Expr::constant(Scalar::Bytes([].into()), Text)] }))
+    });
+    parts.collect::<Option<Vec<_>>>()?.into_iter().reduce(|left, right| {
+        let retry = Node::synthesize(pg_sys::F_TEXTCAT, pg_sys::TEXTOID, &[pg_sys::TEXTOID; 2], site.collation);
+        site.retried_as(retry, Function::Text(TextFunction::Concatenate, Encoding::SingleByte), Text, vec![left, right])
+    })
 }
 
 fn change_case(site: &Site<'_>, upper: bool, encoding: Encoding) -> Function {

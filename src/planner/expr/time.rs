@@ -24,10 +24,13 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
     match (site.name, &site.types()[..]) {
         ("date" | "timestamp" | "timestamptz", [Date | Timestamp | TimestampTz])
         | ("time", [Timestamp | TimestampTz]) => call(TimeFunction::Cast),
-        ("+" | "-", [Date, Int32] | [Date | Timestamp | TimestampTz | Interval, Interval]) => {
+        ("+" | "-", [Date, Int32] | [Date | Time | Timestamp | TimestampTz | Interval, Interval]) => {
             call(if site.name == "+" { TimeFunction::Add } else { TimeFunction::Subtract })
         }
-        ("-", [Date, Date] | [Timestamp, Timestamp] | [TimestampTz, TimestampTz]) => {
+        ("+", [Date, Time]) => call(TimeFunction::Add),
+        ("*", [Interval, Float64]) => call(TimeFunction::Multiply),
+        ("*", [Float64, Interval]) => site.call_with(Function::Time(TimeFunction::Multiply, None), &[1, 0]),
+        ("-", [Date, Date] | [Time, Time] | [Timestamp, Timestamp] | [TimestampTz, TimestampTz]) => {
             call(TimeFunction::Subtract)
         }
         ("isfinite", [Date | Timestamp | TimestampTz]) => {

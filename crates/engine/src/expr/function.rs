@@ -25,6 +25,10 @@ pub enum Function {
     Truncate(u8),
     Sqrt,
     Power,
+    /// `power(numeric, 2)`, whose scale shrinks as the result grows from PostgreSQL 16 on.
+    Square {
+        scale_follows_size: bool,
+    },
     Ln,
     Log10,
     Exp,
@@ -64,10 +68,12 @@ pub enum TimeFunction {
         stride: i64,
         origin: i64,
     },
-    /// Of a date and days, a timestamp and an interval, or two intervals.
+    /// Of a date and days or a time, or of any value and an interval.
     Add,
-    /// As `Add`, or of two dates or two timestamps.
+    /// As `Add`, or of two values of one type.
     Subtract,
+    /// Of an interval by a whole `float8`.
+    Multiply,
     IsFinite,
     /// `to_timestamp(float8)`.
     FromEpoch,
@@ -120,6 +126,8 @@ pub enum TextFunction {
     RegexExtract(Shared<Regex>),
     /// `jsonb -> key` or, with a text result, `jsonb ->> key`. The key is text or an integer.
     JsonField,
+    /// `jsonb #> path` or `#>>`, for a path of at least one step.
+    JsonPath(Arc<[Arc<[u8]>]>),
     /// `jsonb ? key`.
     JsonExists,
 }

@@ -7,7 +7,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::vector::LogicalType::{self, Date, Int16, Int32, Int64, Text};
-use crate::vector::{BATCH_ROWS, Bitmap, Collation, Dictionary, Entries, EvalError, PushEntry, Scalar, Value, Vector};
+use crate::vector::{
+    BATCH_ROWS, Bitmap, Collation, Dictionary, Entries, EvalError, PushEntry, Scalar, Value, Vector,
+};
 
 /// Answers NULL, and records the first argument of each row that it was asked about.
 #[derive(Default)]
@@ -60,7 +62,9 @@ fn like_by_recursion(pattern: &[char], text: &[char]) -> bool {
     match pattern {
         [] => text.is_empty(),
         ['%', rest @ ..] => (0..=text.len()).any(|skipped| like_by_recursion(rest, &text[skipped..])),
-        [first, rest @ ..] => text.first().is_some_and(|c| first == c || *first == '_') && like_by_recursion(rest, &text[1..]),
+        [first, rest @ ..] => {
+            text.first().is_some_and(|c| first == c || *first == '_') && like_by_recursion(rest, &text[1..])
+        }
     }
 }
 
@@ -161,7 +165,8 @@ fn the_host_sees_each_used_entry_once_and_no_other() {
     let entries = ["1", "unused", "used", "2", "5", "6", "7", "8", "9"].map(String::from);
     let cast = call(Function::Cast, Int32, vec![Expr::column(0, Text)]);
     for (codes, stripe_rows) in [(&[2, 3][..], 2), (&[2, 3, 2, 2], 100_000)] {
-        let (results, asked) = evaluate(&cast, &[coded(&entries, codes, stripe_rows)], Bitmap::first(codes.len()));
+        let (results, asked) =
+            evaluate(&cast, &[coded(&entries, codes, stripe_rows)], Bitmap::first(codes.len()));
         assert_eq!(results[..2], [Scalar::Null, Scalar::Word(2)]);
         assert_eq!(asked, [Value::Bytes(b"used").into()]);
     }
@@ -170,8 +175,13 @@ fn the_host_sees_each_used_entry_once_and_no_other() {
 #[test]
 fn a_string_function_of_a_dictionary_gives_one_without_duplicates() {
     let entries = ["ab", "b", "ac"].map(String::from);
-    let left = call(Function::Text(TextFunction::Left, Encoding::Utf8), Text, vec![Expr::column(0, Text), integer(1)]);
-    let batch = Batch { columns: &[coded(&entries, &[2, 1, 0], 3)], host: &Recorder::default(), scanned_rows: 3 };
+    let left = call(
+        Function::Text(TextFunction::Left, Encoding::Utf8),
+        Text,
+        vec![Expr::column(0, Text), integer(1)],
+    );
+    let batch =
+        Batch { columns: &[coded(&entries, &[2, 1, 0], 3)], host: &Recorder::default(), scanned_rows: 3 };
     let mut evaluator = Evaluator::new(&left).unwrap();
     let result = evaluator.evaluate(&batch, &Bitmap::first(3)).unwrap();
     assert_eq!((result.dictionary().unwrap().len(), &result.codes()[..3]), (2, &[0, 1, 0][..]));
@@ -179,7 +189,9 @@ fn a_string_function_of_a_dictionary_gives_one_without_duplicates() {
 
 #[test]
 fn patterns_whose_match_is_in_doubt_are_refused() {
-    for pattern in ["a?(?:ab)?(b?)", "(a+?)", "(a|b)*", r"(a)\1", r"\ba", "(?=a)", "a{2", "[z-a]", "***=a", "(?i)a"] {
+    for pattern in
+        ["a?(?:ab)?(b?)", "(a+?)", "(a|b)*", r"(a)\1", r"\ba", "(?=a)", "a{2", "[z-a]", "***=a", "(?i)a"]
+    {
         assert!(Regex::for_replacing(pattern, false).is_none(), "{pattern}");
     }
     assert!(Regex::for_replacing(r"^ab?:(?:cd)?([^/]+)/.*$", false).is_some());

@@ -1,5 +1,20 @@
 //! The Gregorian calendar, for days counted from 2000-01-01.
 
+use crate::vector::Interval;
+
+/// Units of time are in microseconds.
+pub const SECOND: i64 = 1_000_000;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = Interval::MICROSECONDS_PER_DAY;
+/// 1970-01-01.
+pub const UNIX_EPOCH_DAY: i64 = -10_957;
+
+#[inline(always)]
+pub fn is_ordinary(timestamp: i64) -> bool {
+    (FIRST_DAY * DAY..END_DAY * DAY).contains(&timestamp)
+}
+
 /// The days from 0001-01-01 up to the year 20,000. Kernels decline dates outside these.
 pub const FIRST_DAY: i64 = -730_119;
 pub const END_DAY: i64 = 6_574_365;

@@ -4,6 +4,8 @@
 //! keys, sorted by length and then bytewise, followed by their values. An entry holds the child's kind and
 //! either its length or its end. A lone scalar is stored as a flagged array of one element.
 
+use std::sync::Arc;
+
 use super::numeric::Decimal;
 use super::{Call, Outcome};
 use crate::vector::{Bitmap, LogicalType, Vector};
@@ -91,26 +93,49 @@ pub fn has_key(json: &[u8], key: &[u8]) -> Option<bool> {
 }
 
 pub fn field(call: &Call<'_>, out: &mut Vector) -> Outcome {
-    let (json, key, as_text) = (call.args[0], call.args[1], call.ty == LogicalType::Text);
-    let mut absent = Bitmap::EMPTY;
-    let declined = call.write_bytes(
-        out,
-        |row| json.bytes(row).len() + 64,
-        |row, into| {
-            let container = Container::open(json.bytes(row))?;
-            let child = if call.types[1].is_word() {
-                container.element(key.words()[row])
-            } else {
-                container.member(key.bytes(row))
+    let (key, is_index) = (call.args[1], call.types[1].is_word());
+    select(call, out, &|container, row| {
+        if is_index { container.element(key.words()[row]) } else { container.member(key.bytes(row)) }
+    })
+}
+
+pub fn path(steps: &[Arc<[u8]>], call: &Call<'_>, out: &mut Vector) -> Outcome {
+    select(call, out, &|mut container, _| {
+        let mut found = None;
+        for step in steps {
+            container = match found {
+                Some(Child { kind: CONTAINER, bytes }) => Container::open(bytes)?,
+                None if container.header & IS_SCALAR == 0 => container,
+                _ => return Some(None),
             };
-            match child?.filter(|child| !as_text || child.kind != NULL) {
-                None => absent.insert(row),
-                Some(child) if as_text => write_text(child, into)?,
-                Some(child) => write_json(child, into),
+            found = if container.header & IS_OBJECT != 0 || !step.last().is_some_and(u8::is_ascii_digit) {
+                container.member(step)?
+            } else {
+                container.element(str::from_utf8(step).ok()?.parse::<i32>().ok()?.into())?
+            };
+            if found.is_none() {
+                break;
             }
-            Some(())
-        },
-    );
+        }
+        Some(found)
+    })
+}
+
+type Finder<'a> = &'a dyn for<'b> Fn(Container<'b>, usize) -> Option<Option<Child<'b>>>;
+
+/// Gives each row the child that `find` picks, as `jsonb` or as text.
+fn select(call: &Call<'_>, out: &mut Vector, find: Finder<'_>) -> Outcome {
+    let (json, as_text) = (call.args[0], call.ty == LogicalType::Text);
+    let mut absent = Bitmap::EMPTY;
+    let write = |row, into: &mut Vec<u8>| {
+        match find(Container::open(json.bytes(row))?, row)?.filter(|child| !as_text || child.kind != NULL) {
+            None => absent.insert(row),
+            Some(child) if as_text => write_text(child, into)?,
+            Some(child) => write_json(child, into),
+        }
+        Some(())
+    };
+    let declined = call.write_bytes(out, |row| json.bytes(row).len() + 64, write);
     *out.nulls_mut() = absent;
     declined
 }

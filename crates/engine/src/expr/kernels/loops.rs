@@ -4,22 +4,8 @@
 //! compiler vectorizes it. Its body therefore sees arbitrary words and must not panic on any.
 
 use super::Words;
+use crate::cpu::vectorized;
 use crate::vector::{BATCH_ROWS, Bitmap};
-
-/// Runs `work`, which must be inlined into this call, compiled for the widest vectors that the CPU has.
-#[inline(always)]
-fn widest<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use fearless_simd::{Level, Simd};
-        if let Some(simd) = Level::new().as_avx512() {
-            return simd.vectorize(work);
-        } else if let Some(simd) = Level::new().as_avx2() {
-            return simd.vectorize(work);
-        }
-    }
-    work()
-}
 
 /// The rows that pass `test`, by a block loop.
 #[inline(always)]
@@ -44,7 +30,7 @@ pub fn test_blocks(
     rows: &Bitmap,
     test: impl Fn(i64, i64) -> bool + Copy,
 ) -> Bitmap {
-    widest(
+    vectorized(
         #[inline(always)]
         move || mask_blocks(rows, move |row| test(left[row], right[row])),
     )
@@ -58,7 +44,7 @@ pub fn map_blocks(
     out: &mut Words,
     compute: impl Fn(i64, i64) -> (i64, bool) + Copy,
 ) -> Bitmap {
-    widest(
+    vectorized(
         #[inline(always)]
         move || {
             let mut declined = Bitmap::EMPTY;
@@ -138,7 +124,7 @@ pub fn expand_bits(rows: &Bitmap, out: &mut Words) {
 
 /// Copies the words of `rows`.
 pub fn blend(from: &Words, rows: &Bitmap, out: &mut Words) {
-    widest(
+    vectorized(
         #[inline(always)]
         move || {
             let blocks = out.as_chunks_mut::<64>().0.iter_mut().zip(from.as_chunks::<64>().0).zip(rows.0);

@@ -4,6 +4,7 @@ mod arithmetic;
 mod calendar;
 mod cast;
 mod compare;
+mod interval;
 mod json;
 mod key;
 mod loops;

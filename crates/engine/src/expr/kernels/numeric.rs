@@ -64,6 +64,27 @@ impl Decimal {
         Some(Self { digits: divide_rounding(dividend, divisor.digits)?, scale })
     }
 
+    fn square_root(self) -> Option<Self> {
+        let scale = ((15 - 2 * self.leading_digit().0).max(0) as u16).max(self.scale);
+        // The root of four times the number is twice the root, which tells which way to round.
+        let quadruple = self.digits_at(2 * scale)?.checked_mul(4)?;
+        Some(Self { digits: (quadruple.checked_isqrt()? + 1) / 2, scale })
+    }
+
+    fn square(self, scale_follows_size: bool) -> Option<Self> {
+        // With more digits, PostgreSQL's estimate of the size or its shortened product could be off.
+        if self.digits.unsigned_abs() >= 1_000_000_000_000 || self.scale > 4 {
+            return None;
+        }
+        let exact = Self { digits: self.digits * self.digits, scale: 2 * self.scale };
+        let size = exact.digits.checked_ilog10().filter(|_| scale_follows_size).map_or(0, |log| {
+            let floor = log as i32 - i32::from(exact.scale);
+            floor + i32::from(floor < 0 && exact.digits != POWERS_OF_TEN[log as usize])
+        });
+        let scale = ((16 - size).max(0) as u16).max(self.scale);
+        Some(Self { digits: exact.digits_at(scale)?, scale })
+    }
+
     /// The first base-10,000 digit that is not zero, after its weight.
     fn leading_digit(self) -> (i32, u128) {
         let magnitude = self.digits.unsigned_abs();
@@ -135,6 +156,8 @@ fn on_decimals(function: &Function, left: Decimal, right: Decimal) -> Option<Dec
         Function::Modulo => (aligned(i128::checked_rem)?, common),
         Function::Multiply => (left.digits.checked_mul(right.digits)?, left.scale + right.scale),
         Function::Divide => return left.divide(right),
+        Function::Sqrt => return left.square_root(),
+        Function::Square { scale_follows_size } => return left.square(scale_follows_size),
         Function::Negate => (left.digits.checked_neg()?, left.scale),
         Function::Abs => (left.digits.checked_abs()?, left.scale),
         Function::Sign => (left.digits.signum(), 0),

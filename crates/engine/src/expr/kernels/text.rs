@@ -30,6 +30,7 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             map_to_words(&mut |row| json::has_key(text(row), string(1, row)).map(i64::from))
         }
         TextFunction::JsonField => json::field(call, out),
+        TextFunction::JsonPath(steps) => json::path(steps, call, out),
         TextFunction::Substring => call.map_to_bytes(out, |row| {
             substring(encoding, text(row), integer(1, row), (call.args.len() > 2).then(|| integer(2, row)))
         }),
