@@ -19,10 +19,9 @@ def load(twins, awkwardness, declared=None):
         awkward = type_.awkward if awkwardness else []
         pools.append([None, *awkward, *(type_.value(random, 0) for _ in range(SIDE))][:SIDE])
         definitions += [f"{name}_{n} {(declared or {}).get(name, [type_.sql] * 2)[n]}" for n in (0, 1)]
-    rows = (
-        f"({first * SIDE + second}, {', '.join(f'{quoted(pool[first])}, {quoted(pool[second])}' for pool in pools)})"
-        for first, second in itertools.product(range(SIDE), repeat=2)
-    )
+    rows = []
+    for k, sides in enumerate(itertools.product(range(SIDE), repeat=2)):
+        rows.append(f"({k}, {', '.join(quoted(pool[side]) for pool in pools for side in sides)})")
     twins.run(
         SETUP, f"CREATE TABLE pair ({', '.join(definitions)})", f"INSERT INTO pair VALUES {', '.join(rows)}"
     )

@@ -126,7 +126,8 @@ def test_kernels_respect_the_right_to_execute(twins):
 def test_collations_decide_order_and_equality(twins):
     twins.run(f"""
         CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
-        CREATE TABLE town AS SELECT g AS id, (ARRAY['Zürich', 'zurich', 'Åre', 'are', 'B'])[1 + g / 4001] AS name
+        CREATE TABLE town AS
+        SELECT g AS id, (ARRAY['Zürich', 'zurich', 'Åre', 'are', 'B'])[1 + g / 4001] AS name
         FROM {ROWS}""")
     for collation in '"C"', '"sv-x-icu"', '"de-x-icu"':
         name = f"name COLLATE {collation}"
@@ -181,7 +182,8 @@ def test_databases_that_are_not_utf8(cluster, encoding, word):
                 CREATE TABLE t USING {method} AS SELECT repeat('{word}a', g % 4) AS v FROM {ROWS}""")
             sides.append(
                 connection.execute(f"""
-                    SELECT length(v), substr(v, 2, 3), upper(v), reverse(v), v LIKE '__a', v ~ '^..a', count(*)
+                    SELECT length(v), substr(v, 2, 3), upper(v), reverse(v), v LIKE '__a', v ~ '^..a',
+                        count(*)
                     FROM t WHERE v <> '{word}a{word}a' GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 1""").fetchall()
             )
     assert sides[0] == sides[1]

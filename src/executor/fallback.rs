@@ -65,6 +65,9 @@ impl Fallback {
             );
             let mut fallback = Self { memory, context: std::ptr::null_mut(), recipes: RefCell::default() };
             fallback.context = fallback.in_own_memory(|| pg_sys::CreateStandaloneExprContext());
+            // A subquery that a parameter runs keeps its result there, for other nodes too.
+            (*fallback.context).ecxt_per_query_memory = (*(*parent).state).es_query_cxt;
+            (*fallback.context).ecxt_estate = (*parent).state;
             (*fallback.context).ecxt_param_exec_vals = (*(*parent).state).es_param_exec_vals;
             (*fallback.context).ecxt_param_list_info = (*(*parent).state).es_param_list_info;
             fallback

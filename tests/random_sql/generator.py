@@ -10,7 +10,7 @@ from random import Random
 from .forms import CHOICE, COMPARABLE, FORMS, HOST_FORMS, INTEGERS, SLOT
 from .values import TYPES, ZONES, quoted
 
-SWITCHES = "qual_pushdown bloom_filter vectorization compressed_execution late_materialization".split()
+SWITCHES = ["qual_pushdown", "bloom_filter", "vectorization", "compressed_execution", "late_materialization"]
 EXTREMES = [name for name in COMPARABLE if name not in ("bool", "bytea", "uuid")]
 
 

@@ -6,10 +6,11 @@ from harness.twins import Twins
 
 
 def errors_by_pattern(twins: Twins, source: str, expressions: list[str]) -> dict[str, set[int]]:
-    """Each error that an expression over `t` raises for a row of heap's `source`, with the `k` of those rows."""
+    """Each error that an expression over `t` raises for a row of heap's `source`, with those rows' `k`."""
     attempts = "".join(
         f"""BEGIN PERFORM {expression};
-            EXCEPTION WHEN OTHERS THEN failed := t.k; error := SQLSTATE || ': ' || SQLERRM; RETURN NEXT; END;"""
+            EXCEPTION WHEN OTHERS THEN
+            failed := t.k; error := SQLSTATE || ': ' || SQLERRM; RETURN NEXT; END;"""
         for expression in expressions
     )
     # A custom plan would evaluate the arms of CASE that the row does not reach.

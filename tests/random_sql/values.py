@@ -13,7 +13,8 @@ SETUP = """
     CREATE DOMAIN quantity AS int;
     CREATE DOMAIN price AS numeric(9, 3);
     CREATE FUNCTION halve(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 / 2; END';
-    CREATE FUNCTION label(text) RETURNS text STABLE LANGUAGE plpgsql AS $$BEGIN RETURN coalesce($1, '-'); END$$
+    CREATE FUNCTION label(text) RETURNS text STABLE LANGUAGE plpgsql
+        AS $$BEGIN RETURN coalesce($1, '-'); END$$
 """
 ZONES = ["UTC", "America/New_York", "Europe/London", "Asia/Kathmandu", "America/Sao_Paulo", "Pacific/Apia"]
 WORDS = [
