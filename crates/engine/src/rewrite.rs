@@ -110,7 +110,11 @@ fn aggregate(aggregation: Aggregation) -> Plan {
         }
     }
     let kept: Vec<(&Expr, Expr)> = kept_keys().zip(restored).collect();
-    let keys = keys.iter().map(|key| in_terms_of(key, &kept).expect("each key is kept or derived"));
+    let mut kept_values = kept.iter().map(|(_, value)| value.clone());
+    let keys = keys.iter().zip(&is_derived).map(|(key, &is_derived)| {
+        if is_derived { in_terms_of(key, &kept) } else { kept_values.next() }
+            .expect("each key is kept or derived")
+    });
     let expressions = keys.chain(results).chain(grouping_sets.is_some().then_some(set_index)).collect();
     let Lowered { keys, aggregates } = lowered;
     project(

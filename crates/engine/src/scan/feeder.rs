@@ -240,6 +240,9 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
     }
 
     fn resume(&mut self, mut morsel: Morsel, context: &mut Context<'_>) -> Result<Option<Morsel>> {
+        if let Some(sink) = self.sink {
+            sink.maintain(context);
+        }
         let statistics = &mut context.state.statistics.scans[self.plan.id];
         if let Some(mut stripe) = self.input.stripes.remove(&morsel.serial) {
             self.input.filtered_group_count += morsel.group_count();
