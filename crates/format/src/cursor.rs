@@ -145,7 +145,7 @@ impl ColumnCursor {
         let (mut value, mut display_scale) = (word.into(), scale);
         if wide || !uniform_scale {
             let (group, start) = (row / self.head.group_row_count(), row % self.head.group_row_count());
-            if self.chunks[group].is_none() {
+            if self.chunks.get(group).is_none_or(Option::is_none) {
                 self.load_chunk(group, source)?;
             }
             (value, display_scale) =

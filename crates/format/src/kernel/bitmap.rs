@@ -2,7 +2,7 @@
 //!
 //! Invariant: bits at or past the vector's length are zero.
 
-use super::packing::{load_word, low_bits};
+use super::packing::load_word;
 use super::vectorized;
 use crate::VECTOR_SIZE;
 
@@ -13,9 +13,20 @@ pub const EMPTY: Bitmap = [0; VECTOR_SIZE / 64];
 /// Clears the bits at or past `len`.
 #[inline(always)]
 pub fn truncate(bitmap: &mut Bitmap, len: usize) {
+    // Row `shift` is 16 words of ones, one word of `shift` ones, then zeros. Masking with whole registers
+    // avoids the stall of loading a register from words that were stored one by one.
+    static MASKS: [[u64; 33]; 64] = {
+        let mut masks = [[0; 33]; 64];
+        let mut index = 0;
+        while index < 64 * 17 {
+            let (shift, word) = (index / 17, index % 17);
+            masks[shift][word] = if word < 16 { u64::MAX } else { (1 << shift) - 1 };
+            index += 1;
+        }
+        masks
+    };
     if len < VECTOR_SIZE {
-        bitmap[len / 64] &= low_bits(len as u32 % 64);
-        bitmap[len / 64 + 1..].fill(0);
+        bitmap.iter_mut().zip(&MASKS[len % 64][16 - len / 64..]).for_each(|(word, mask)| *word &= mask);
     }
 }
 
@@ -48,6 +59,11 @@ pub fn delayed(bitmap: &Bitmap, first: bool, len: usize) -> Bitmap {
     moved
 }
 
+#[inline(always)]
+pub fn is_empty(bitmap: &Bitmap) -> bool {
+    bitmap.iter().fold(0, |any, word| any | word) == 0
+}
+
 pub fn count(words: &[u64]) -> usize {
     vectorized!(_ => words.iter().map(|word| word.count_ones() as usize).sum())
 }
@@ -55,15 +71,15 @@ pub fn count(words: &[u64]) -> usize {
 /// Bits `start..start + len` of a byte string.
 #[inline]
 pub fn read(bytes: &[u8], start: usize, len: usize) -> Bitmap {
-    let mut bitmap = EMPTY;
-    let shift = start % 8;
-    for (index, word) in bitmap[..len.div_ceil(64)].iter_mut().enumerate() {
-        let offset = start / 8 + index * 8;
-        *word = load_word(bytes, offset) >> shift;
-        if shift != 0 {
-            *word |= load_word(bytes, offset + 8) << (64 - shift);
-        }
-    }
+    let (shift, mut padded) = (start % 8, None);
+    let bytes = bytes.get(start / 8..).unwrap_or_default();
+    let window: &[u8; VECTOR_SIZE / 8 + 8] = bytes.first_chunk().unwrap_or_else(|| {
+        let padded = padded.insert([0; VECTOR_SIZE / 8 + 8]);
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    });
+    let word = |index: usize| load_word(window, 8 * index);
+    let mut bitmap = std::array::from_fn(|index| word(index) >> shift | word(index + 1) << 1 << (63 - shift));
     truncate(&mut bitmap, len);
     bitmap
 }

@@ -1,12 +1,12 @@
 //! Kernels that move and compare unpacked values.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32};
+use fearless_simd::{u8x16, u8x32, u8x64};
 use zerocopy::IntoBytes;
 
 use super::bitmap::{self, Bitmap};
 use super::packing::low_bits;
-use super::{Lane, vectorized};
+use super::{Lane, shuffles_across_blocks, vectorized};
 
 type Mask<S, T> = <<T as Lane>::Vector<S> as SimdBase<S>>::Mask;
 
@@ -102,7 +102,7 @@ fn compact_with<S: Simd, T: Lane>(simd: S, values: &mut [T], marks: &[u64]) -> u
     kept
 }
 
-/// Repeats each of `runs` up to and including the next row marked in `ends`. `runs` is padded by 64 values.
+/// Repeats each of `runs` up to and including the next row marked in `ends`. `runs` is padded by a register.
 pub fn repeat_runs<T: Lane>(out: &mut [T], ends: &Bitmap, runs: &[T]) {
     let (blocks, rest) = out.as_chunks_mut::<64>();
     let last_word = ends.get(blocks.len()).copied().unwrap_or(0);
@@ -115,7 +115,7 @@ pub fn repeat_runs<T: Lane>(out: &mut [T], ends: &Bitmap, runs: &[T]) {
 
 #[inline(always)]
 fn repeat_runs_with<S: Simd, T: Lane>(simd: S, blocks: &mut [[T; 64]], ends: &Bitmap, runs: &[T]) -> usize {
-    let step = const { if size_of::<T>() == 8 { 4 } else { 8 } };
+    let step = if size_of::<T>() == 8 && !shuffles_across_blocks(simd) { 4 } else { 8 };
     let shuffles = const { &run_shuffles(size_of::<T>()) };
     let mut run = 0;
     for (block, &word) in blocks.iter_mut().zip(ends) {
@@ -123,32 +123,46 @@ fn repeat_runs_with<S: Simd, T: Lane>(simd: S, blocks: &mut [[T; 64]], ends: &Bi
             block.fill(runs[run]);
             continue;
         }
+        let count = word.count_ones() as usize;
+        let mut next = runs[run..run + count + T::COUNT].as_ptr();
         for (index, out) in block.chunks_exact_mut(step).enumerate() {
             let ends = word >> (index * step) & low_bits(step as u32);
-            let (shuffle, out) = (&shuffles[ends as usize], out.as_mut_bytes());
-            if size_of::<T>() >= 4 {
-                let values = u8x32::from_slice(simd, runs[run..run + step].as_bytes());
-                values.swizzle_dyn(u8x32::load_array_ref(simd, shuffle)).store_slice(out);
-            } else {
-                let values = u8x16::from_slice(simd, runs[run..run + 16 / size_of::<T>()].as_bytes());
-                let rows = values.swizzle_dyn_within_blocks(u8x16::from_slice(simd, &shuffle[..16]));
-                out.copy_from_slice(&rows.as_slice()[..out.len()]);
+            let (shuffle, out) = (&shuffles.0[ends as usize], out.as_mut_bytes());
+            // SAFETY: `next` moves past at most `count` values in all, and a register of them follows those.
+            let values = unsafe { std::slice::from_raw_parts(next.cast::<u8>(), 64) };
+            match out.len() {
+                64 => u8x64::from_slice(simd, values)
+                    .swizzle_dyn(u8x64::from_slice(simd, shuffle))
+                    .store_slice(out),
+                32 => {
+                    let shuffle = u8x32::from_slice(simd, &shuffle[..32]);
+                    u8x32::from_slice(simd, &values[..32]).swizzle_dyn(shuffle).store_slice(out);
+                }
+                size => {
+                    let shuffle = u8x16::from_slice(simd, &shuffle[..16]);
+                    let rows = u8x16::from_slice(simd, &values[..16]).swizzle_dyn_within_blocks(shuffle);
+                    out.copy_from_slice(&rows.as_slice()[..size]);
+                }
             }
-            run += ends.count_ones() as usize;
+            next = next.wrapping_add(ends.count_ones() as usize);
         }
+        run += count;
     }
     run
 }
 
+#[repr(align(64))]
+struct Shuffles([[u8; 64]; 256]);
+
 /// For each pattern of run ends among eight rows, the byte shuffle that gives each row its run's value.
-const fn run_shuffles(lane_size: usize) -> [[u8; 32]; 256] {
-    let mut shuffles = [[0; 32]; 256];
+const fn run_shuffles(lane_size: usize) -> Shuffles {
+    let mut shuffles = [[0; 64]; 256];
     let mut index = 0;
-    while index < 256 * 32 {
-        let (ends, byte) = (index / 32, index % 32);
+    while index < 256 * 64 {
+        let (ends, byte) = (index / 64, index % 64);
         let ended = (ends as u64 & ((1 << (byte / lane_size)) - 1)).count_ones() as usize;
         shuffles[ends][byte] = (ended * lane_size + byte % lane_size) as u8;
         index += 1;
     }
-    shuffles
+    Shuffles(shuffles)
 }

@@ -39,6 +39,16 @@ pub fn level() -> Level {
 #[cfg(test)]
 thread_local!(pub static LEVEL_UNDER_TEST: std::cell::Cell<Level> = std::cell::Cell::new(Level::new()));
 
+/// Whether a byte can be shuffled to anywhere in 64 as cheaply as within its block of 16.
+#[inline(always)]
+fn shuffles_across_blocks<S: Simd>(simd: S) -> bool {
+    match simd.level() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => true,
+        _ => false,
+    }
+}
+
 /// An unsigned type that words are decoded into. All decoding arithmetic wraps, so decoding in a narrow
 /// lane gives the low bits of the full word.
 pub trait Lane: SimdIntElement + Copy + Ord + FromBytes + IntoBytes + Immutable {

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64};
 
-use super::{Lane, Scratch, lane_indexes, vectorized};
+use super::{Lane, Scratch, lane_indexes, shuffles_across_blocks, vectorized};
 use crate::VECTOR_SIZE;
 
 /// The narrowest stored width that holds `range`.
@@ -88,14 +88,13 @@ pub fn gather<T: Lane>(bytes: &[u8], width: u32, base: u64, indexes: &[u32], out
         return out.iter_mut().zip(values).for_each(|(slot, value)| *slot = T::truncate(value));
     }
     let mask = low_bits(width);
-    vectorized!(_ => {
-        for (slot, &index) in out.iter_mut().zip(indexes) {
-            let bit = index as usize * width as usize;
-            // SAFETY: eight bytes were just checked to follow the first byte of the last value.
-            let word = unsafe { bytes.as_ptr().add(bit / 8).cast::<u64>().read_unaligned() };
-            *slot = T::truncate(base.wrapping_add(word >> (bit % 8) & mask));
-        }
-    });
+    // Scalar loads beat the gather instructions that vectorizing this would give.
+    for (slot, &index) in out.iter_mut().zip(indexes) {
+        let bit = index as usize * width as usize;
+        // SAFETY: eight bytes were just checked to follow the first byte of the last value.
+        let word = unsafe { bytes.as_ptr().add(bit / 8).cast::<u64>().read_unaligned() };
+        *slot = T::truncate(base.wrapping_add(word >> (bit % 8) & mask));
+    }
 }
 
 /// Sets `out[i]` to `base` plus value `start + i`. Bytes that follow the values make it faster.
@@ -103,7 +102,11 @@ pub fn unpack<T: Lane>(bytes: &[u8], width: u32, base: u64, start: usize, out: &
     if width == 0 {
         super::lanes::fill(out, T::truncate(base));
     } else if T::WIDTH > 8 && fits_lane(width, T::WIDTH) {
-        vectorized!(simd => unpack_lanes(simd, bytes, width, base, start, out));
+        if T::COUNT * width as usize / 8 < 16 {
+            vectorized!(simd => unpack_lanes(simd, true, bytes, width, base, start, out));
+        } else {
+            vectorized!(simd => unpack_lanes(simd, false, bytes, width, base, start, out));
+        }
     } else if fits_lane(width, 16) {
         unpack_and_narrow::<u16, T>(bytes, width, base, start, out);
     } else if fits_lane(width, 32) {
@@ -131,12 +134,29 @@ fn unpack_and_narrow<Wide: Lane, T: Lane>(bytes: &[u8], width: u32, base: u64, s
 }
 
 #[inline(always)]
-fn unpack_lanes<S: Simd, T: Lane>(simd: S, bytes: &[u8], width: u32, base: u64, start: usize, out: &mut [T]) {
+fn unpack_lanes<S: Simd, T: Lane>(
+    simd: S,
+    is_narrow: bool,
+    bytes: &[u8],
+    width: u32,
+    base: u64,
+    start: usize,
+    out: &mut [T],
+) {
     let first_bit = start * width as usize;
-    let unpacker = Unpacker::<S, T>::new(simd, width, first_bit as u32 % 8, base);
+    let unpacker = Unpacker::<S, T>::new(simd, width, first_bit as u32 % 8, base, is_narrow);
     let step = T::COUNT * width as usize / 8;
     let mut input = bytes.get(first_bit / 8..).unwrap_or_default();
     let mut out = out;
+    // Four registers at a time, so that the bounds checks do not outnumber the work.
+    while let (Some(windows), true) = (input.get(..3 * step + 64), out.len() >= 4 * T::COUNT) {
+        let (filled, rest) = out.split_at_mut(4 * T::COUNT);
+        for (index, filled) in filled.chunks_exact_mut(T::COUNT).enumerate() {
+            // SAFETY: `index` is at most 3, and 64 bytes follow `3 * step`.
+            unpacker.unpack(unsafe { &*windows.as_ptr().add(index * step).cast() }).store_slice(filled);
+        }
+        (input, out) = (&input[4 * step..], rest);
+    }
     while let (Some(window), true) = (input.first_chunk(), out.len() >= T::COUNT) {
         let (filled, rest) = out.split_at_mut(T::COUNT);
         unpacker.unpack(window).store_slice(filled);
@@ -165,6 +185,8 @@ fn unpack_lanes<S: Simd, T: Lane>(simd: S, bytes: &[u8], width: u32, base: u64, 
 /// a shift and a mask cut it out.
 struct Unpacker<S: Simd, T: Lane> {
     simd: S,
+    /// Whether all values lie in the first 16 bytes.
+    is_narrow: bool,
     /// Where each 16-byte block is loaded from, on CPUs that shuffle only within blocks.
     block_offsets: [usize; 4],
     shuffle: u8x64<S>,
@@ -177,15 +199,7 @@ struct Unpacker<S: Simd, T: Lane> {
 
 impl<S: Simd, T: Lane> Unpacker<S, T> {
     #[inline(always)]
-    fn shuffles_across_blocks(simd: S) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        return simd.level().as_avx512().is_some();
-        #[cfg(not(target_arch = "x86_64"))]
-        return (simd, false).1;
-    }
-
-    #[inline(always)]
-    fn new(simd: S, width: u32, first_bit: u32, base: u64) -> Self {
+    fn new(simd: S, width: u32, first_bit: u32, base: u64, is_narrow: bool) -> Self {
         let lanes = |value: u64| T::Vector::<S>::splat(simd, T::truncate(value));
         let block_lanes = T::COUNT as u32 / 4;
         let block_offsets = [0, 1, 2, 3].map(|block| (first_bit + block * block_lanes * width) as usize / 8);
@@ -195,7 +209,7 @@ impl<S: Simd, T: Lane> Unpacker<S, T> {
         let within_lanes = bytes & (size_of::<T>() as u8 - 1);
         let lane_starts = (bytes & 15) - within_lanes;
         let mut shuffle = (bits >> 3).bitcast::<u8x64<S>>().swizzle_dyn_within_blocks(lane_starts);
-        if !Self::shuffles_across_blocks(simd) {
+        if !is_narrow && !shuffles_across_blocks(simd) {
             shuffle -= shuffle.swizzle_dyn_within_blocks(u8x64::splat(simd, 0));
         }
         shuffle += within_lanes;
@@ -203,12 +217,24 @@ impl<S: Simd, T: Lane> Unpacker<S, T> {
         if T::WIDTH == 16 {
             shifts = lanes(1) << (lanes((16 - width).into()) - shifts);
         }
-        Self { simd, block_offsets, shuffle, shifts, width, mask: lanes(low_bits(width)), base: lanes(base) }
+        Self {
+            simd,
+            is_narrow,
+            block_offsets,
+            shuffle,
+            shifts,
+            width,
+            mask: lanes(low_bits(width)),
+            base: lanes(base),
+        }
     }
 
     #[inline(always)]
     fn unpack(&self, window: &[u8; 64]) -> T::Vector<S> {
-        let bytes = if Self::shuffles_across_blocks(self.simd) {
+        let bytes = if self.is_narrow {
+            u8x64::block_splat(u8x16::from_slice(self.simd, &window[..16]))
+                .swizzle_dyn_within_blocks(self.shuffle)
+        } else if shuffles_across_blocks(self.simd) {
             u8x64::load_array_ref(self.simd, window).swizzle_dyn(self.shuffle)
         } else {
             let low = self.block(window, 0).combine(self.block(window, 1));

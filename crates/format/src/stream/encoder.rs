@@ -34,6 +34,8 @@ pub struct Encoder<'a> {
     /// The stages above the stream being written. None of them is tried again.
     path: EncodingSet,
     depth: usize,
+    /// The length of the longest stream so far, which is the chunk's.
+    row_count: usize,
 }
 
 enum Plan {
@@ -48,7 +50,7 @@ enum Plan {
 
 impl<'a> Encoder<'a> {
     pub fn new(out: &'a mut Vec<u8>) -> Self {
-        Self { out, used: EncodingSet::default(), path: EncodingSet::default(), depth: 0 }
+        Self { out, used: EncodingSet::default(), path: EncodingSet::default(), depth: 0, row_count: 0 }
     }
 
     /// Appends a stage's id, then has `body` append the rest of it.
@@ -96,8 +98,8 @@ impl<'a> Encoder<'a> {
                 wire::put_signed(encoder.out, step);
             });
         }
-        let plan =
-            if self.depth < MAX_STAGES { Planner::plan(words, min, max, self.path) } else { Plan::Packed };
+        self.row_count = self.row_count.max(words.len());
+        let plan = Planner::plan(self, words, min, max);
         // An estimate from a sample can be wrong.
         let packed_size = packing::packed_size(words.len(), width_for(max.abs_diff(min)));
         if matches!(plan, Plan::Packed)
@@ -133,6 +135,7 @@ impl<'a> Encoder<'a> {
 struct Planner<'a> {
     words: &'a [i64],
     path: EncodingSet,
+    stage_bits: usize,
     /// Bits per word when packed, after dividing by the common divisor.
     width: usize,
     best: Plan,
@@ -140,15 +143,19 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn plan(words: &'a [i64], min: i64, max: i64, path: EncodingSet) -> Plan {
+    fn plan(encoder: &Encoder<'_>, words: &'a [i64], min: i64, max: i64) -> Plan {
         let range = max.abs_diff(min);
-        if words.len() * width_for(range) as usize <= 2 * STAGE_BITS {
+        // Entering a stage takes time for each vector of the chunk, however few words the stage has.
+        let stage_bits = STAGE_BITS + (encoder.row_count - words.len()) / 4;
+        let packed_bits = words.len() * width_for(range) as usize;
+        if encoder.depth >= MAX_STAGES || packed_bits <= stage_bits + STAGE_BITS {
             return Plan::Packed;
         }
         let divisor = Some(divisor::greatest(words, min)).filter(|&divisor| divisor >= 4);
         let width = width_for(range / divisor.unwrap_or(1)) as usize;
         let best = divisor.map_or(Plan::Packed, Plan::Divisor);
-        let mut planner = Self { words, path, width, best, best_cost: words.len() * width };
+        let mut planner =
+            Self { words, path: encoder.path, stage_bits, width, best, best_cost: words.len() * width };
         let sample = sorted_sample(words.len(), |row| words[row]);
         planner.consider_sparse(&sample);
         let run_count = analysis::run_count(words);
@@ -164,7 +171,7 @@ impl<'a> Planner<'a> {
     }
 
     fn cost(&self, encoding: Encoding, size_bits: usize) -> usize {
-        size_bits + STAGE_BITS + self.words.len() * penalty(encoding) / 8
+        size_bits + self.stage_bits + self.words.len() * penalty(encoding) / 8
     }
 
     fn could_win(&self, encoding: Encoding, size_bits: usize) -> bool {

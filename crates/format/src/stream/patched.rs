@@ -84,6 +84,9 @@ impl Patched {
         let window = self.exceptions.window(bytes, start, len);
         let patches = self.patches.select(bytes, window.rank, bitmap::count(&window.marks), interval)?;
         let regular = bitmap::combine(&regular, &window.marks, |regular, exceptions| regular & !exceptions);
+        if bitmap::is_empty(&patches) {
+            return Ok(regular);
+        }
         Ok(bitmap::combine(&regular, &bitmap::deposit(&patches, &window.marks), |regular, patches| {
             regular | patches
         }))

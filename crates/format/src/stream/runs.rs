@@ -69,7 +69,7 @@ impl Runs {
     pub fn select(&self, bytes: &[u8], start: usize, len: usize, interval: Interval) -> Result<Bitmap> {
         let (window, count) = self.window(bytes, start, len);
         let runs = self.words.select(bytes, window.rank, count, interval)?;
-        if runs == bitmap::EMPTY {
+        if bitmap::is_empty(&runs) {
             return Ok(runs);
         }
         Ok(bitmap::repeat_over_runs(&runs, &bitmap::delayed(&window.marks, true, len), len))

@@ -192,7 +192,7 @@ pub const SAMPLES: &[Sample] = &[
     Sample {
         codec: Codec::Zstd,
         ..sample("zstd-chunk", Encoding::Zstd, |_, len| {
-            integers(len, |row| Random::new(row as u64 % 32).word(56) << 8 | row as i64 / 32 % 256)
+            integers(len, |row| (Random::new(row as u64 % 32).word(56) << 8) | (row as i64 / 32 % 256))
         })
     },
 ];

@@ -24,7 +24,7 @@ use crate::{VECTOR_SIZE, wire};
 /// A codec decodes an order of magnitude slower than the stages, so it must shrink a chunk to this share.
 const CODEC_PERCENT: usize = 25;
 /// Starting a codec takes longer than reading this much.
-const MIN_CODEC_SIZE: usize = 2 << 10;
+const MIN_CODEC_SIZE: usize = 5 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EncodeOptions {
