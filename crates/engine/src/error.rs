@@ -14,6 +14,9 @@ pub enum Error {
     /// In an aggregate of `numeric` values.
     #[error("value overflows numeric format")]
     NumericOverflow,
+    /// In a sum or an average of intervals.
+    #[error("interval out of range")]
+    IntervalOverflow,
     #[error("helper thread failed: {0}")]
     Panic(String),
 }

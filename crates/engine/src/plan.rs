@@ -87,7 +87,8 @@ pub enum AggregateFunction {
     StandardDeviation {
         is_sample: bool,
     },
-    /// `percentile_cont` and `percentile_disc`, with a fraction from 0 to 1.
+    /// `percentile_cont` and `percentile_disc`, with a fraction from 0 to 1. Groups spill, but the values
+    /// of any one group must fit in memory, at 8 bytes each.
     Percentile {
         fraction: f64,
         is_continuous: bool,
@@ -161,12 +162,18 @@ impl Aggregate {
         };
         match self.function {
             Count => !self.is_distinct || ty != LogicalType::OtherBytes,
+            Sum | Average if ty == LogicalType::Interval => true,
             Sum | Average | Variance { .. } | StandardDeviation { .. } => {
                 ty.is_integer() || ty.is_float() || ty.is_numeric()
             }
             Min | Max => !matches!(ty, LogicalType::OtherWord | LogicalType::OtherBytes),
             AnyValue => true,
-            Percentile { .. } => false,
+            Percentile { is_continuous: true, .. } => ty == LogicalType::Float64,
+            Percentile { .. } => {
+                ty.is_ordered_word()
+                    || ty.is_float()
+                    || matches!(ty, LogicalType::Numeric { fixed_scale: Some(_) })
+            }
         }
     }
 
@@ -175,7 +182,9 @@ impl Aggregate {
         let ty = self.argument.as_ref().map_or(LogicalType::Int64, |argument| argument.ty);
         match (self.function, ty) {
             (Count, _) | (Sum, LogicalType::Int16 | LogicalType::Int32) => LogicalType::Int64,
-            (Min | Max | AnyValue | Percentile { .. }, _) | (Sum, LogicalType::Float32) => ty,
+            (Min | Max | AnyValue | Percentile { .. }, _)
+            | (Sum, LogicalType::Float32)
+            | (_, LogicalType::Interval) => ty,
             (_, LogicalType::Float32 | LogicalType::Float64) => LogicalType::Float64,
             _ => LogicalType::NUMERIC,
         }

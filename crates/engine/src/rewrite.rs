@@ -1,6 +1,6 @@
 //! Rewrites a plan into one that does less, and into the form that the operators take.
 
-use crate::expr::{Expr, Function, Operator, Restore};
+use crate::expr::{Expr, Function, Key, Operator, Restore};
 use crate::plan::{Aggregate, AggregateFunction, Aggregation, Plan, SortKey};
 use crate::vector::{LogicalType, Scalar};
 
@@ -213,6 +213,14 @@ impl Lowered {
         match &aggregate.argument {
             Some(argument) if aggregate.function == AggregateFunction::Sum && !aggregate.is_distinct => {
                 self.sum(argument)
+            }
+            Some(argument)
+                if let (
+                    AggregateFunction::Percentile { .. },
+                    Key { expr, restore: Restore::By(restore) },
+                ) = (aggregate.function, argument.key()) =>
+            {
+                inline(&restore, &[self.column(Aggregate { argument: Some(expr), ..aggregate })])
             }
             _ => self.column(aggregate),
         }

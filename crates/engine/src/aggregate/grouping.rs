@@ -72,7 +72,8 @@ impl Grouping {
             Min => choice(Rule::Least),
             Max => choice(Rule::Greatest),
             AnyValue => choice(Rule::First),
-            Percentile { .. } => unreachable!("the aggregate is not supported"),
+            Percentile { .. } => Some(StateKind::Values),
+            _ if ty == LogicalType::Interval => Some(StateKind::IntervalSum),
             Sum if ty.is_float() => Some(StateKind::FloatSum),
             _ if ty.is_float() => Some(StateKind::Moments { needs_spread: is_variance }),
             _ if matches!(ty, LogicalType::Int16 | LogicalType::Int32) => Some(StateKind::IntegerSum),
@@ -87,8 +88,8 @@ impl Grouping {
             squares: None,
         };
         // A choice knows by itself whether it has seen a value, unless it is a plain minimum of words.
-        let is_self_contained =
-            function == AnyValue || matches!(function, Min | Max) && !ty.is_ordered_word();
+        let is_self_contained = matches!(function, AnyValue | Percentile { .. })
+            || matches!(function, Min | Max) && !ty.is_ordered_word();
         if !is_self_contained {
             finisher.row_count = self.state(StateKind::RowCount, feed, None);
             finisher.null_count = argument.and_then(|_| self.state(StateKind::NullCount, feed, argument));

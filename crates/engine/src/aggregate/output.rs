@@ -6,7 +6,7 @@ use super::state::{BigNumeric, State};
 use super::table::Table;
 use crate::error::Result;
 use crate::plan::AggregateFunction;
-use crate::vector::{Bitmap, LogicalType, Scalar, Vector};
+use crate::vector::{Bitmap, LogicalType, Scalar, Value, Vector};
 
 pub enum Output {
     Key(usize),
@@ -82,6 +82,24 @@ impl Finisher {
             }
             State::BytesChoice(state) => {
                 rows.iter().try_for_each(|row| into.set(row, state.get(groups[row] as usize)))?
+            }
+            State::Values(values) => {
+                let AggregateFunction::Percentile { fraction, is_continuous, is_descending } = self.function
+                else {
+                    unreachable!("only a percentile keeps all values")
+                };
+                for row in rows.iter() {
+                    let word =
+                        values.percentile(groups[row] as usize, fraction, is_continuous, is_descending);
+                    into.set(row, word.map_or(Value::Null, Value::Word))?;
+                }
+            }
+            State::IntervalSum(state) => {
+                for row in rows.iter() {
+                    let (group, is_sum) = (groups[row] as usize, self.function == AggregateFunction::Sum);
+                    let result = if is_sum { state.sum(group) } else { state.mean(group, counts[row]) };
+                    into.set_bytes(row, &result.to_bytes())?;
+                }
             }
             State::Moments(state) => {
                 for row in rows.iter() {

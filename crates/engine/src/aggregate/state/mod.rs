@@ -4,11 +4,15 @@ mod big;
 mod choice;
 mod decimal;
 mod float;
+mod interval;
+mod values;
 
 pub use big::BigNumeric;
 pub use choice::{BytesChoice, Rule, WordChoice};
 pub use decimal::DecimalSum;
 pub use float::{FloatSum, Moments};
+pub use interval::IntervalSum;
+pub use values::Values;
 
 use super::index::Groups;
 use super::run::{RunReader, RunWriter};
@@ -32,6 +36,8 @@ pub enum StateKind {
         needs_spread: bool,
     },
     Choice(Rule, Collation),
+    IntervalSum,
+    Values,
 }
 
 impl StateKind {
@@ -61,6 +67,8 @@ pub enum State {
     Moments(Moments),
     WordChoice(WordChoice),
     BytesChoice(BytesChoice),
+    IntervalSum(IntervalSum),
+    Values(Values),
 }
 
 /// The rows of one batch, but for those whose argument is NULL.
@@ -134,6 +142,8 @@ impl State {
             StateKind::NullCount => Self::NullCount(Vec::new()),
             StateKind::IntegerSum => Self::IntegerSum(Vec::new()),
             StateKind::DecimalSum { is_squared } => Self::DecimalSum(DecimalSum::new(*is_squared)),
+            StateKind::IntervalSum => Self::IntervalSum(IntervalSum::default()),
+            StateKind::Values => Self::Values(Values::new(ty)),
             StateKind::FloatSum => Self::FloatSum(FloatSum::new(ty)),
             StateKind::Moments { needs_spread } => Self::Moments(Moments::new(ty, *needs_spread)),
             StateKind::Choice(Rule::Least, _) if ty.is_ordered_word() => Self::Least(Vec::new()),
@@ -148,7 +158,10 @@ impl State {
     pub fn size_bytes(&self, group_count: usize) -> usize {
         match self {
             Self::NullCount(counts) => counts.len() * 8,
-            Self::DecimalSum(_) | Self::Moments(_) | Self::WordChoice(_) => group_count * 24,
+            Self::DecimalSum(_) | Self::Moments(_) | Self::WordChoice(_) | Self::IntervalSum(_) => {
+                group_count * 24
+            }
+            Self::Values(values) => values.size_bytes(),
             Self::BytesChoice(choice) => choice.size_bytes(),
             _ => group_count * 8,
         }
@@ -167,6 +180,8 @@ impl State {
             Self::Moments(state) => state.grow(group_count),
             Self::WordChoice(state) => state.grow(group_count),
             Self::BytesChoice(state) => state.grow(group_count),
+            Self::IntervalSum(state) => state.grow(group_count),
+            Self::Values(state) => state.grow(group_count),
         }
     }
 
@@ -205,6 +220,8 @@ impl State {
             Self::Moments(state) => state.update(rows, argument.words())?,
             Self::WordChoice(state) => state.update(rows, argument.words()),
             Self::BytesChoice(state) => state.update(rows, argument)?,
+            Self::IntervalSum(state) => state.update(rows, argument)?,
+            Self::Values(state) => state.update(rows, argument.words())?,
             _ => self.combine_words(rows, argument.words()),
         }
         Ok(())
@@ -258,6 +275,8 @@ impl State {
             Self::Moments(state) => state.export(writer),
             Self::WordChoice(state) => state.export(writer),
             Self::BytesChoice(state) => state.export(writer),
+            Self::IntervalSum(state) => state.export(writer),
+            Self::Values(state) => state.export(writer),
         }
     }
 
@@ -280,6 +299,9 @@ impl State {
             Self::Moments(state) => state.merge(groups, reader)?,
             Self::WordChoice(state) => state.merge(groups, reader),
             Self::BytesChoice(state) => state.merge(groups, reader)?,
+            Self::IntervalSum(state) => state.merge(groups, reader)?,
+            Self::Values(state) => state.merge(groups, reader)?,
+
             _ => self.combine_words(Rows::all(groups), &reader.words()),
         }
         Ok(())

@@ -1,0 +1,89 @@
+//! Sums and averages of intervals, whose three parts add up separately.
+
+use super::{Groups, Rows, RunReader, RunWriter, grow};
+use crate::error::{Error, Result};
+use crate::vector::{Entries, Interval, Value, Vector};
+
+const INFINITY: Interval = Interval { microseconds: i64::MAX, days: i32::MAX, months: i32::MAX };
+const NEGATIVE_INFINITY: Interval = Interval { microseconds: i64::MIN, days: i32::MIN, months: i32::MIN };
+const SECONDS_PER_DAY: f64 = 86_400.0;
+const DAYS_PER_MONTH: f64 = 30.0;
+
+#[derive(Default)]
+pub struct IntervalSum {
+    sums: Vec<Interval>,
+}
+
+fn is_infinite(interval: Interval) -> bool {
+    interval == INFINITY || interval == NEGATIVE_INFINITY
+}
+
+fn add(left: Interval, right: Interval) -> Option<Interval> {
+    match (is_infinite(left), is_infinite(right)) {
+        (true, true) => (left == right).then_some(left),
+        (true, false) => Some(left),
+        (false, true) => Some(right),
+        (false, false) => Some(Interval {
+            microseconds: left.microseconds.checked_add(right.microseconds)?,
+            days: left.days.checked_add(right.days)?,
+            months: left.months.checked_add(right.months)?,
+        })
+        .filter(|&sum| !is_infinite(sum)),
+    }
+}
+
+impl IntervalSum {
+    pub fn grow(&mut self, group_count: usize) -> Result<()> {
+        grow(&mut self.sums, group_count, Interval::default())
+    }
+
+    fn add(&mut self, group: usize, bytes: &[u8]) -> Result<()> {
+        let sum = Interval::from_bytes(bytes).and_then(|interval| add(self.sums[group], interval));
+        self.sums[group] = sum.ok_or(Error::IntervalOverflow)?;
+        Ok(())
+    }
+
+    pub fn update(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
+        let mut scratch = Entries::default();
+        if let Some(dictionary) = argument.dictionary() {
+            dictionary.entries()?;
+        }
+        rows.try_for_each(|group, row| match argument.value(row, &mut scratch)? {
+            Value::Bytes(bytes) => self.add(group, bytes),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
+        let sums: Vec<_> = self.sums.iter().map(|sum| sum.to_bytes()).collect();
+        writer.strings(|group| &sums[group])
+    }
+
+    pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) -> Result<()> {
+        reader.strings().into_iter().enumerate().try_for_each(|(row, bytes)| self.add(groups.of(row), bytes))
+    }
+
+    pub fn sum(&self, group: usize) -> Interval {
+        self.sums[group]
+    }
+
+    /// Fractions of months become days and fractions of days become time, each rounded to six decimals.
+    pub fn mean(&self, group: usize, count: i64) -> Interval {
+        let (sum, count) = (self.sums[group], count as f64);
+        if is_infinite(sum) {
+            return sum;
+        }
+        let round = |number: f64| (number * 1e6).round_ties_even() / 1e6;
+        let (months, days) = (f64::from(sum.months) / count, f64::from(sum.days) / count);
+        let extra_days = round(months.fract() * DAYS_PER_MONTH);
+        let extra_seconds = round((days.fract() + extra_days - extra_days.trunc()) * SECONDS_PER_DAY);
+        let whole_days = (extra_seconds / SECONDS_PER_DAY).trunc();
+        let microseconds =
+            sum.microseconds as f64 / count + (extra_seconds - whole_days * SECONDS_PER_DAY) * 1e6;
+        Interval {
+            microseconds: microseconds.round_ties_even() as i64,
+            days: (days.trunc() + whole_days + extra_days.trunc()) as i32,
+            months: months as i32,
+        }
+    }
+}
