@@ -1,8 +1,10 @@
 # PG=18 picks a PostgreSQL major, PG_CONFIG=... an installation; docs/development.md has the rest.
 RUN := scripts/run
 CARGO_FLAGS := --ignore-rust-version
+OLD_PG := 15
+NEW_PG := 18
 
-.PHONY: test lint test-rust test-server install psql demo bench bench-transactions bench-operations clean
+.PHONY: test lint test-rust test-server test-upgrade install psql demo bench bench-transactions bench-operations clean
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -19,6 +21,11 @@ test-rust:
 
 test-server:
 	$(RUN) pytest $(ARGS)
+
+# Each major's private installation gets its own build of the extension.
+test-upgrade:
+	PG=$(OLD_PG) PG_CONFIG= $(RUN) sh -c \
+		'OLD_PG_CONFIG=$$(python -m harness pg-config) PG=$(NEW_PG) PG_CONFIG= $(RUN) pytest tests/upgrade'
 
 install:
 	PG_CONFIG="$${PG_CONFIG:-pg_config}" REQUIREMENTS= $(RUN) scripts/install

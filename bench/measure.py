@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from harness.cluster import Connection
+from harness.cluster import Cluster, Connection
 
 
 def say(message: str) -> None:
@@ -23,6 +23,13 @@ def timed(action: Callable[[], object]) -> float:
 
 def seconds(connection: Connection, sql: str) -> float:
     return timed(lambda: connection.execute(sql))
+
+
+def pgbench_rate(cluster: Cluster, database: str, *options: str, script: str = "") -> float:
+    """Transactions per second."""
+    source = ["--file=-"] if script else []
+    output = cluster.run("pgbench", "--no-vacuum", *options, *source, database, stdin=script)
+    return float(re.findall(r"tps = ([\d.]+)", output)[-1])
 
 
 def cpu_seconds(pid: int) -> float:

@@ -37,10 +37,10 @@ class Installation:
     profile: str
 
     @staticmethod
-    def stage(default_profile: str, pg_config: str | None = None) -> "Installation":
+    def stage(default_profile: str) -> "Installation":
         """The copy of an installation for one Cargo profile, which $PROFILE overrides."""
         directory, profile = checkout_directory(), os.environ.get("PROFILE") or default_profile
-        listing = subprocess.check_output([pg_config or os.environ["PG_CONFIG"]], text=True)
+        listing = subprocess.check_output([os.environ["PG_CONFIG"]], text=True)
         config = dict(re.findall(r"(?m)^(\S+) = (.*)", listing))
         major = int(re.findall(r"\d+", config["VERSION"])[0])
         return Installation(
@@ -48,13 +48,12 @@ class Installation:
         )
 
     @staticmethod
-    def build(default_profile: str, pg_config: str | None = None) -> "Installation":
+    def build(default_profile: str) -> "Installation":
         """The same, with the extension freshly built and installed."""
-        installation = Installation.stage(default_profile, pg_config)
-        environment = os.environ | {"PROFILE": installation.profile, "DESTDIR": "", "REQUIREMENTS": ""}
-        environment["PG_CONFIG"] = pg_config or environment["PG_CONFIG"]
-        command = [CHECKOUT / "scripts/run", "scripts/install", installation.bin / "pg_config"]
-        if subprocess.call(list(map(str, command)), env=environment):
+        installation = Installation.stage(default_profile)
+        environment = os.environ | {"PROFILE": installation.profile, "DESTDIR": ""}
+        command = [CHECKOUT / "scripts/install", installation.bin / "pg_config"]
+        if subprocess.call(command, cwd=CHECKOUT, env=environment):
             raise SystemExit("could not build the extension")
         return installation
 

@@ -106,6 +106,8 @@ class Twins:
             cluster.connect(method, {"search_path": f"{schema},public", **self._settings})
             for method in METHODS
         ]
+        # SQLSTATEs of which a statement may run into any one first, depending on the order of the rows.
+        self.interchangeable_errors: set[str] = set()
         self._sent = ""
         self._others: list[Twins] = []
 
@@ -144,7 +146,7 @@ class Twins:
         """Both sides must do the same, whether that is to succeed or to fail.
 
         Row order counts under an outermost ORDER BY, which must then leave no ties, unless `ordered` says
-        otherwise. `copy_data` is the input of a COPY FROM STDIN.
+        otherwise. `copy_data` is the input of a COPY FROM STDIN. {database} stands for the side's name.
         """
         self._send(sql)
         return self.finish(ordered=ordered, copy_data=copy_data)
@@ -184,6 +186,8 @@ class Twins:
     def finish(self, *, ordered: bool | None = None, copy_data: bytes = b"") -> Outcome:
         __tracebackhide__ = True
         heap, ours = (_receive(connection, copy_data) for connection in self._both)
+        if all(side.error and side.error[:5] in self.interchangeable_errors for side in (heap, ours)):
+            heap.error = ours.error
         difference = _difference(heap, ours, _is_ordered(self._sent) if ordered is None else ordered)
         assert difference is None, f"{self._sent[:2000]}\n{difference}"
         return ours
@@ -192,7 +196,8 @@ class Twins:
         self._sent = sql
         for connection in self._both:
             connection.pgconn.nonblocking = 0
-            connection.pgconn.send_query(sql.encode(connection.info.encoding))
+            own = sql.replace("{database}", connection.info.dbname)
+            connection.pgconn.send_query(own.encode(connection.info.encoding))
 
     def _is_waiting(self, connection: Connection) -> bool:
         link = connection.pgconn

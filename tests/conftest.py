@@ -4,6 +4,7 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.installation import Installation
+from harness.tables import LAYOUTS
 from harness.twins import Twins
 
 INSTALLATION = pytest.StashKey()
@@ -52,6 +53,11 @@ def module_twins(cluster):
     """For tables that a file's tests load once and share."""
     with Twins.in_new_schema(cluster) as twins:
         yield twins
+
+
+@pytest.fixture(params=LAYOUTS)
+def layout(request):
+    return request.param
 
 
 @pytest.fixture

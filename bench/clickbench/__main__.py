@@ -11,10 +11,11 @@ import psycopg
 from psycopg.sql import quote
 
 from bench.clickbench.answers import Reference
-from bench.clickbench.report import BASELINE, Figures, Report
+from bench.clickbench.report import BASELINE, Figures, Report, mean_ratio
 from bench.clickbench.systems import ClickHouse, DuckDB, Postgres, System
 from bench.clickbench.workload import Workload
 from bench.measure import cpu_seconds, machine, megabytes, peak_private_bytes, say, table, timed
+from harness.cluster import value
 from harness.installation import Installation, digest
 
 SYSTEMS = ["heap", "pgcolumnar", "duckdb", "clickhouse"]
@@ -53,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--explain", action="store_true", help="print pgcolumnar's EXPLAIN ANALYZE")
     add("--cpu", action="store_true", help="show the processor time of the backend or engine too")
     add("--memory", action="store_true", help="also measure peak memory in a COPY of 1M and of 10M rows")
+    add("--updated", action="store_true", help="also time pgcolumnar with 1%% of its rows updated at random")
     add("--psql", action="store_true", help="end with psql on pgcolumnar's server")
     add("--output", type=Path, metavar="FOLDER", help="for clickbench.md and the chart, clickbench.png")
     options = parser.parse_args()
@@ -102,12 +104,38 @@ def references(heap: Postgres, queries: dict[int, str]) -> dict[int, Path]:
     return paths
 
 
-def check_query(ours: Postgres, query: str, reference: Path, options: argparse.Namespace) -> str | None:
-    """Judge the rows of the last timed run."""
-    objection = Reference.load(reference).objection(ours.last_rows())
-    if options.explain:
-        print(query, *(line for (line,) in ours.connection.execute(f"EXPLAIN ANALYZE {query}")), "", sep="\n")
-    return objection
+def run_queries(
+    system: System,
+    queries: dict[int, str],
+    answers: dict[int, Path],
+    options: argparse.Namespace,
+    into: Figures,
+) -> list[str]:
+    """Returns a line for each wrong answer."""
+    wrong = []
+    for number, query in queries.items():
+        try:
+            time_query(system, query, options.tries, into)
+        except psycopg.Error as error:
+            raise SystemExit(
+                f"Q{number} failed: {error}\nThe server's log is in {system.directory}"
+            ) from None
+        if answers and isinstance(system, Postgres):
+            if objection := Reference.load(answers[number]).objection(system.last_rows()):
+                wrong.append(f"WRONG Q{number}: {objection}")
+            if options.explain:
+                plan = system.connection.execute(f"EXPLAIN ANALYZE {query}")
+                print(f"Q{number}: {query}", *(line for (line,) in plan), "", sep="\n")
+    return wrong
+
+
+def update_at_random(ours: Postgres) -> None:
+    """The rows keep their values, and so the queries their answers."""
+    say("updating 1% of the rows")
+    column = value(
+        ours.connection, "SELECT attname FROM pg_attribute WHERE attrelid = 'hits'::regclass AND attnum = 1"
+    )
+    ours.connection.execute(f"SELECT setseed(0); UPDATE hits SET {column} = {column} WHERE random() < 0.01")
 
 
 def copy_memory(ours: Postgres) -> str:
@@ -137,7 +165,7 @@ def main() -> int:
         "clickhouse": ClickHouse(workload, workload.directory / "clickhouse"),
     }
 
-    results, notes, wrong = {}, [], {}
+    results, notes, wrong = {}, list[str](), list[str]()
     for name, system in systems.items():
         if name not in options.systems:
             earlier = Figures.load(system.directory) if name in options.earlier else None
@@ -148,25 +176,28 @@ def main() -> int:
         answers = references(heap, queries) if system is ours else {}
         with loaded(name, system, options.keep) as results[name]:
             say(f"querying {name}")
-            for number, query in queries.items():
-                try:
-                    time_query(system, query, options.tries, results[name])
-                except psycopg.Error as error:
-                    raise SystemExit(f"Q{number} failed on {name}: {error}\nSee {system.directory}") from None
-                if answers and (objection := check_query(ours, query, answers[number], options)):
-                    wrong[number] = objection
-            if system is ours:
-                notes.append(f"{len(queries) - len(wrong)} of {len(queries)} answers agree with heap.")
-                notes += [f"WRONG Q{number}: {objection}" for number, objection in wrong.items()]
-                if options.memory:
-                    notes.insert(0, copy_memory(ours))
-                if options.psql:
-                    ours.cluster.open_psql()
+            wrong += run_queries(system, queries, answers, options, results[name])
+            if system is not ours:
+                continue
+            notes.append(f"{len(queries) - len(wrong)} of {len(queries)} answers agree with heap.")
+            if options.memory:
+                notes.insert(0, copy_memory(ours))
+            if options.updated:
+                update_at_random(ours)
+                wrong += run_queries(ours, queries, answers, options, updated := Figures())
+                slowdown = mean_ratio(updated, results[name], queries.values())
+                notes.append(
+                    f"With 1% of rows updated, before any VACUUM, queries take {slowdown:.2f} of the time."
+                )
+            if options.psql:
+                ours.cluster.open_psql()
+        if options.updated:
+            Figures.forget(ours.directory)
 
     report = Report(queries, results)
     title = f"{workload.hits.name if options.hits else f'{options.rows:,} synthetic rows'}, {machine()}"
     heading = f"{title}, Cargo profile {installation.profile}. Query times are in ms.\n"
-    print(text := "\n".join([heading, report.times(options.cpu), report.summary(), *notes]))
+    print(text := "\n".join([heading, report.times(options.cpu), report.summary(), *notes, *wrong]))
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
         (options.output / "clickbench.md").write_text(text + "\n")

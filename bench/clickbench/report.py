@@ -1,6 +1,7 @@
 """Each system's latest figures, and the tables and the chart made of them."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
@@ -39,6 +40,10 @@ def _ratio(ours: float, baseline: float) -> float:
     return (ours + FLOOR_SECONDS) / (baseline + FLOOR_SECONDS)
 
 
+def mean_ratio(ours: Figures, baseline: Figures, queries: Iterable[str]) -> float:
+    return geometric_mean(_ratio(ours.hot[query], baseline.hot[query]) for query in queries)
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.{1 if seconds < 0.1 else 0}f}"
 
@@ -54,8 +59,7 @@ class Report:
             total = sum(figures.hot[query] for query in self.queries.values())
             ratio = "-"
             if baseline := self.systems.get(BASELINE):
-                mean = geometric_mean(_ratio(figures.hot[q], baseline.hot[q]) for q in self.queries.values())
-                ratio = f"{mean:.3g}"
+                ratio = f"{mean_ratio(figures, baseline, self.queries.values()):.3g}"
             load, size = f"{figures.load_seconds:.1f} s", megabytes(figures.size_bytes)
             rows.append([name, figures.version, load, size, f"{total:.2f} s", ratio])
         return table(["system", "version", "load", "size", "all queries, hot", "against DuckDB"], rows)
