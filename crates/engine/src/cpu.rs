@@ -9,15 +9,23 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
 }
 
 #[inline(always)]
-pub fn prefetch<T>(value: &T) {
+pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch has no effect that a program can see, and every x86-64 processor has it.
+    // SAFETY: a prefetch has no effect that a program can see, whatever the address, and every x86-64 processor has it.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
+}
+
+/// Fetches the first and the last cache line of a string, which for most strings is all of it.
+#[inline(always)]
+pub fn prefetch_ends(bytes: &[u8]) {
+    let ends = bytes.as_ptr_range();
+    prefetch(ends.start);
+    prefetch(ends.end.wrapping_sub(1));
 }
 
 /// The least and the greatest of some words; an inverted pair if there are none.

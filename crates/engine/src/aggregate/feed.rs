@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::grouping::{Block, Grouping};
 use super::index::Groups;
 use super::state::{State, StateKind};
+use super::strings::Strings;
 use super::table::Table;
 use crate::error::Result;
 use crate::expr::{self, Evaluator, Expr};
@@ -135,13 +136,15 @@ impl Consumer for FeedConsumer<'_> {
 struct LocalTable<'a> {
     grouping: &'a Grouping,
     memory: &'a Memory,
-    table: Table,
+    table: Table<'a>,
     /// Indexes of evaluators.
     key_inputs: Vec<usize>,
     /// The states of this feed, and the evaluators of their arguments.
     state_inputs: Vec<(usize, Option<usize>)>,
     group_limit: usize,
     runs_to_append: usize,
+    /// Whether the table has been emptied since its strings were.
+    has_stale_strings: bool,
     block: Block,
 }
 
@@ -167,12 +170,14 @@ impl<'a> LocalTable<'a> {
                 .collect(),
             group_limit: CACHED_GROUP_COUNT,
             runs_to_append: 0,
+            has_stale_strings: false,
             block: Block::default(),
         })
     }
 
     fn push(&mut self, inputs: &[&Vector], row_count: usize) -> Result<()> {
         let keys: Vec<&Vector> = self.key_inputs.iter().map(|&input| inputs[input]).collect();
+        self.drop_idle_strings(&keys)?;
         let Table { keys: table_keys, states } = &mut self.table;
         let old_group_count = table_keys.index.group_count();
         let (groups, group_count) = match keys[..] {
@@ -188,15 +193,31 @@ impl<'a> LocalTable<'a> {
         if group_count >= self.group_limit && revisits_old_groups(groups, group_count) {
             self.group_limit *= 2;
         }
-        let table_bytes = self.memory.table_bytes.load(Relaxed);
-        if group_count >= self.group_limit || self.table.size_bytes() > table_bytes {
-            self.export(BLOCK_BYTES.min(table_bytes))?;
-            self.restart()?;
+        if group_count >= self.group_limit || self.table.size_bytes() > self.memory.table_bytes.load(Relaxed)
+        {
+            self.flush()?;
+            self.has_stale_strings = true;
         }
         Ok(())
     }
 
-    fn restart(&mut self) -> Result<()> {
+    /// Strings outlive their groups until their dictionary ends, as they would only be numbered again.
+    fn drop_idle_strings(&mut self, keys: &[&Vector]) -> Result<()> {
+        let Some(idle_bytes) = self.table.keys.idle_strings(keys).map(|strings| strings.size_bytes()).max()
+        else {
+            return Ok(());
+        };
+        if std::mem::take(&mut self.has_stale_strings) || idle_bytes > self.memory.table_bytes.load(Relaxed) {
+            if self.table.group_count() > 0 {
+                self.flush()?;
+            }
+            self.table.keys.idle_strings(keys).for_each(Strings::clear);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.export(BLOCK_BYTES.min(self.memory.table_bytes.load(Relaxed)))?;
         let index = &self.table.keys.index;
         if index.is_appending() {
             self.runs_to_append -= 1;

@@ -43,6 +43,10 @@ pub struct KeyIndex {
     is_appending: bool,
     /// The runs of equal keys seen since the last `clear`.
     pub run_count: usize,
+    /// Spares the table from growing step by step.
+    pub expected_group_count: usize,
+    /// Whether so many rows of the last batch made groups that a branch on it would mispredict.
+    has_many_new: bool,
     /// The packed keys of the current batch, word by word.
     batch: Vec<[u64; BATCH_ROWS]>,
     groups: Box<[u32; BATCH_ROWS]>,
@@ -78,6 +82,8 @@ impl KeyIndex {
             slots: vec![FREE],
             is_appending: false,
             run_count: 0,
+            expected_group_count: 0,
+            has_many_new: false,
             batch: vec![[0; BATCH_ROWS]],
             groups: Box::new([0; BATCH_ROWS]),
             scratch: Box::new(scratch),
@@ -181,15 +187,29 @@ impl KeyIndex {
     }
 
     fn look_up_in_array(&mut self, row_count: usize) {
-        let (keys, slots) = (&mut self.keys[0], &mut self.slots[..]);
-        for (group, &key) in self.groups.iter_mut().zip(&self.batch[0][..row_count]) {
-            let slot = &mut slots[key as usize];
-            if *slot == FREE {
-                *slot = keys.len() as u32;
-                keys.push(key);
+        let (old_count, keys, slots) = (self.group_count(), &mut self.keys[0], &mut self.slots[..]);
+        let rows = self.groups.iter_mut().zip(&self.batch[0][..row_count]);
+        if self.has_many_new {
+            keys.resize(old_count + row_count, 0);
+            let (new_keys, mut next) = (&mut keys[..], old_count);
+            for (group, &key) in rows {
+                let slot = &mut slots[key as usize];
+                new_keys[next] = key;
+                *group = (next as u32).min(*slot);
+                next += usize::from(std::mem::replace(slot, *group) == FREE);
             }
-            *group = *slot;
+            keys.truncate(next);
+        } else {
+            for (group, &key) in rows {
+                let slot = &mut slots[key as usize];
+                if *slot == FREE {
+                    *slot = keys.len() as u32;
+                    keys.push(key);
+                }
+                *group = *slot;
+            }
         }
+        self.has_many_new = (keys.len() - old_count) * 32 > row_count;
         self.run_count += row_count;
     }
 
@@ -243,7 +263,7 @@ impl KeyIndex {
             groups.iter_mut().enumerate().for_each(|(run, group)| *group = (first_group + run) as u32);
             return Ok(());
         }
-        self.make_room(first_group + count)?;
+        self.make_room(self.expected_group_count.max(first_group + count))?;
         let Scratch { positions, run_groups, .. } = &mut *self.scratch;
         let (positions, slots) = (&mut positions[..count], &mut self.slots[..]);
         hash_positions(self.batch.iter().map(|words| &words[..]), slots, positions);

@@ -9,13 +9,13 @@ use super::strings::{NULL_ID, Strings};
 use crate::error::Result;
 use crate::vector::{BATCH_ROWS, Bitmap, LogicalType, Vector};
 
-pub struct Keys {
+pub struct Keys<'a> {
     pub index: KeyIndex,
-    columns: Vec<KeyColumn>,
+    columns: Vec<KeyColumn<'a>>,
 }
 
-struct KeyColumn {
-    strings: Option<Strings>,
+struct KeyColumn<'a> {
+    strings: Option<Strings<'a>>,
     /// What a NULL's word is replaced by: one of the column's own, so that it widens no range.
     filler: Option<i64>,
     values: Box<[i64; BATCH_ROWS]>,
@@ -23,7 +23,7 @@ struct KeyColumn {
     has_nulls: bool,
 }
 
-impl KeyColumn {
+impl KeyColumn<'_> {
     /// Prepares `values` and `null_flags` for the NULLs among the words in `values`.
     fn mark_nulls(&mut self, nulls: &Bitmap, row_count: usize) {
         let first_value = (Bitmap::first(row_count) - *nulls).iter().next().map(|row| self.values[row]);
@@ -38,7 +38,7 @@ impl KeyColumn {
     }
 }
 
-impl Keys {
+impl<'a> Keys<'a> {
     pub fn new(types: &[LogicalType]) -> Self {
         let column = |ty: &LogicalType| KeyColumn {
             strings: (!ty.is_word()).then(Strings::new),
@@ -50,17 +50,30 @@ impl Keys {
         Self { index: KeyIndex::new(types.len() * 2), columns: types.iter().map(column).collect() }
     }
 
-    pub fn clear(&mut self, is_appending: bool) {
-        self.index.clear(is_appending);
-        self.columns.iter_mut().flat_map(|column| &mut column.strings).for_each(Strings::clear);
+    /// Makes room for about this many groups from runs.
+    pub fn reserve(&mut self, group_count: usize) -> Result<()> {
+        self.index.expected_group_count = group_count;
+        self.columns
+            .iter_mut()
+            .flat_map(|column| &mut column.strings)
+            .try_for_each(|strings| strings.reserve(group_count))
     }
 
-    /// In the table or in a run, which repeats a string for each group that has it, whichever is more.
+    /// The strings that the next batch has no use for, unlike those of a dictionary that it goes on with.
+    pub fn idle_strings(&mut self, vectors: &[&Vector]) -> impl Iterator<Item = &mut Strings<'a>> {
+        self.columns.iter_mut().zip(vectors).filter_map(|(column, vector)| {
+            column
+                .strings
+                .as_mut()
+                .filter(|strings| !vector.dictionary().is_some_and(|next| strings.knows(next)))
+        })
+    }
+
+    /// In a run, which repeats a string for each group that has it, or in the table if that is more.
     pub fn size_bytes(&self) -> usize {
-        let strings = self.columns.iter().flat_map(|column| &column.strings);
-        let sizes =
-            strings.map(|strings| strings.size_bytes().max(strings.mean_length() * self.index.group_count()));
-        self.index.size_bytes() + sizes.sum::<usize>()
+        let lengths =
+            self.columns.iter().flat_map(|column| &column.strings).map(|strings| strings.mean_length() + 8);
+        self.index.size_bytes() + lengths.sum::<usize>() * self.index.group_count()
     }
 
     /// Returns the rows' groups, and how many groups there now are.
@@ -87,7 +100,7 @@ impl Keys {
     }
 
     /// As [`Self::assign`], for keys that [`Self::export`] wrote.
-    pub fn import(&mut self, reader: &mut RunReader<'_>, row_count: usize) -> Result<(Groups<'_>, usize)> {
+    pub fn import(&mut self, reader: &mut RunReader<'a>, row_count: usize) -> Result<(Groups<'_>, usize)> {
         let mut fields = Vec::with_capacity(self.columns.len() * 2);
         for column in &mut self.columns {
             let mut nulls = Bitmap::EMPTY;
@@ -96,14 +109,11 @@ impl Keys {
                 nulls = Bitmap::first(row_count).filter(|row| column.null_flags[row] != 0);
             }
             column.has_nulls = false;
+            reader.read_words(&mut column.values);
             if let Some(strings) = &mut column.strings {
-                let rows = reader.strings();
-                strings.number_rows(|row| rows[row], &nulls, &mut column.values[..row_count])?;
-            } else {
-                reader.read_words(&mut column.values);
-                if !nulls.is_empty() {
-                    column.mark_nulls(&nulls, row_count);
-                }
+                strings.number_borrowed(&reader.strings(), &nulls, &mut column.values[..row_count])?;
+            } else if !nulls.is_empty() {
+                column.mark_nulls(&nulls, row_count);
             }
             fields.extend(column.fields(None));
         }
@@ -111,7 +121,7 @@ impl Keys {
     }
 
     /// Starts a run with the keys of all groups.
-    pub fn export<'a>(&self, bytes: &'a mut Vec<u8>) -> Result<RunWriter<'a>> {
+    pub fn export<'b>(&self, bytes: &'b mut Vec<u8>) -> Result<RunWriter<'b>> {
         let mut hashes = vec![0; self.index.group_count()];
         let mut unpacked = Vec::new();
         for (key, column) in self.columns.iter().enumerate() {
@@ -140,7 +150,10 @@ impl Keys {
                 None => writer.constant(0),
             }
             match &column.strings {
-                Some(strings) => writer.strings(|group| strings.get(values[group] as usize))?,
+                Some(strings) => {
+                    writer.words_by(&values, |&id| strings.hash_of(id as usize).into())?;
+                    writer.strings(|group| strings.get(values[group] as usize))?;
+                }
                 None => writer.words(&values)?,
             }
         }

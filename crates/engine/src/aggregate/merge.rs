@@ -75,8 +75,8 @@ impl Merge {
         let (blocks, group_count) = (&self.blocks[..], &AtomicU64::new(0));
         let new_worker = || {
             let conditions = demand.conditions.iter().map(Condition::new).collect::<Result<_>>()?;
-            let (table, vectors) = (Table::new(grouping)?, new_vectors(grouping.outputs.len()));
-            let emitter = Emitter { grouping, table, vectors, groups: Vec::new() };
+            let vectors = new_vectors(grouping.outputs.len());
+            let emitter = Emitter { grouping, vectors, groups: Vec::new() };
             let (consumer, columns) = (sink.consumer()?, demand.columns);
             Ok(MergeWorker {
                 blocks,
@@ -158,24 +158,23 @@ impl Condition {
 /// Computes each column only for the groups that are still in the running when it is needed.
 struct Emitter<'a> {
     grouping: &'a Grouping,
-    table: Table,
     vectors: Vec<Vector>,
     groups: Vec<u32>,
 }
 
 impl Emitter<'_> {
-    fn compute(&mut self, columns: &[usize]) -> Result<()> {
+    fn compute(&mut self, table: &Table<'_>, columns: &[usize]) -> Result<()> {
         for &column in columns {
-            self.grouping.outputs[column].write(&self.table, &self.groups, &mut self.vectors[column])?;
+            self.grouping.outputs[column].write(table, &self.groups, &mut self.vectors[column])?;
         }
         Ok(())
     }
 
-    fn filter(&mut self, condition: &mut Condition, host: &dyn expr::Host) -> Result<()> {
+    fn filter(&mut self, table: &Table<'_>, condition: &mut Condition, host: &dyn expr::Host) -> Result<()> {
         if self.groups.is_empty() {
             return Ok(());
         }
-        self.compute(&condition.columns)?;
+        self.compute(table, &condition.columns)?;
         let mut rows = Bitmap::first(self.groups.len());
         condition
             .evaluator
@@ -206,8 +205,9 @@ impl Worker<MergeTask> for MergeWorker<'_> {
             }
         }
         let emitter = &mut self.emitter;
-        emitter.table.merge(&slices)?;
-        let group_count = emitter.table.group_count() as u32;
+        let mut table = Table::new(emitter.grouping)?;
+        table.merge(&slices)?;
+        let group_count = table.group_count() as u32;
         self.group_count.fetch_add(group_count.into(), Relaxed);
         for first in (0..group_count).step_by(BATCH_ROWS) {
             if let Some(threshold) = self.sink.threshold()
@@ -218,14 +218,13 @@ impl Worker<MergeTask> for MergeWorker<'_> {
             emitter.groups.clear();
             emitter.groups.extend(first..group_count.min(first + BATCH_ROWS as u32));
             for condition in self.conditions.iter_mut().chain(&mut self.threshold) {
-                emitter.filter(condition, host)?;
+                emitter.filter(&table, condition, host)?;
             }
             if !emitter.groups.is_empty() {
-                emitter.compute(self.columns)?;
+                emitter.compute(&table, self.columns)?;
                 self.consumer.push(&emitter.vectors, emitter.groups.len(), host)?;
             }
         }
-        emitter.table.clear(emitter.grouping, false)?;
         Ok(None)
     }
 

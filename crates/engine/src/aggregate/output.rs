@@ -26,7 +26,7 @@ pub struct Finisher {
 }
 
 impl Output {
-    pub fn write(&self, table: &Table, groups: &[u32], into: &mut Vector) -> Result<()> {
+    pub fn write(&self, table: &Table<'_>, groups: &[u32], into: &mut Vector) -> Result<()> {
         match self {
             Self::Key(key) => table.keys.output(*key, groups, into),
             Self::Constant(value, ty) => Ok(into.fill_constant(*ty, value.as_value())?),

@@ -7,12 +7,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::cpu::{vectorized, word_bounds};
+use crate::cpu::{prefetch, prefetch_ends, vectorized, word_bounds};
 use crate::error::Result;
 use crate::vector::BATCH_ROWS;
 
 pub const PARTITION_BITS: u32 = 10;
 pub const PARTITION_COUNT: usize = 1 << PARTITION_BITS;
+
+const PREFETCH_DISTANCE: usize = 24;
+const CACHE_LINE_BYTES: usize = 64;
 
 pub struct Run {
     /// Where each partition's rows start, and where the last one's end.
@@ -144,7 +147,12 @@ impl<'a> RunWriter<'a> {
         packing.write(ends, &mut self.bytes[start + packing.width..]);
         self.run.columns.push(Column { start, packing, heap_start: Some(self.bytes.len()) });
         self.bytes.try_reserve(total)?;
-        strings.iter().for_each(|string| self.bytes.extend_from_slice(string));
+        for (index, string) in strings.iter().enumerate() {
+            prefetch_ends(strings.get(index + PREFETCH_DISTANCE).unwrap_or(string));
+            if !string.is_empty() {
+                self.bytes.extend_from_slice(string);
+            }
+        }
         Ok(())
     }
 
@@ -163,7 +171,7 @@ fn extend(bytes: &mut Vec<u8>, count: usize) -> Result<usize> {
 
 /// The rows of some partitions of one run.
 pub struct Slice<'a> {
-    row_count: usize,
+    pub row_count: usize,
     columns: Vec<SliceColumn<'a>>,
 }
 
@@ -230,6 +238,11 @@ impl<'a> RunReader<'a> {
             self.next_row = rows.end % slice.row_count;
             if self.next_row == 0 {
                 self.slices = &self.slices[1..];
+            }
+            // Pieces are too short for the processor to notice them as streams.
+            for SliceColumn { packing, words, .. } in &slice.columns {
+                let bytes = &words[rows.start * packing.width..rows.end * packing.width];
+                bytes.iter().step_by(CACHE_LINE_BYTES).for_each(|byte| prefetch(byte));
             }
             self.parts.push((slice, rows));
         }

@@ -6,21 +6,21 @@ use super::run::{Run, RunReader, Slice};
 use super::state::State;
 use crate::error::Result;
 
-pub struct Table {
-    pub keys: Keys,
+pub struct Table<'a> {
+    pub keys: Keys<'a>,
     pub states: Vec<State>,
 }
 
-impl Table {
+impl<'a> Table<'a> {
     pub fn new(grouping: &Grouping) -> Result<Self> {
         let mut table = Self { keys: Keys::new(&grouping.key_types), states: Vec::new() };
         table.clear(grouping, false)?;
         Ok(table)
     }
 
-    /// Without keys, the one group is there even if no row is.
+    /// Keeps the numbers of strings. Without keys, the one group is there even if no row is.
     pub fn clear(&mut self, grouping: &Grouping, is_appending: bool) -> Result<()> {
-        self.keys.clear(is_appending);
+        self.keys.index.clear(is_appending);
         self.states =
             grouping.states.iter().map(|state| State::new(&state.kind, state.argument_type())).collect();
         if grouping.key_types.is_empty() {
@@ -45,7 +45,8 @@ impl Table {
         Ok(writer.finish())
     }
 
-    pub fn merge(&mut self, slices: &[Slice<'_>]) -> Result<()> {
+    pub fn merge(&mut self, slices: &'a [Slice<'a>]) -> Result<()> {
+        self.keys.reserve(slices.iter().map(|slice| slice.row_count).sum())?;
         let mut reader = RunReader::new(slices);
         while let Some(row_count) = reader.next_batch() {
             let (groups, group_count) = self.keys.import(&mut reader, row_count)?;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 
-use super::{BigNumeric, Groups, Rows, RunReader, RunWriter, grow};
-use crate::cpu::vectorized;
+use super::{BigNumeric, FEW_GROUPS, Groups, Rows, RunReader, RunWriter, grow};
+use crate::cpu::{vectorized, word_bounds};
 use crate::error::Result;
-use crate::vector::{Entries, Form, Value, Vector};
+use crate::vector::{BATCH_ROWS, Entries, Form, Value, Vector};
 
 /// Sums stay below this, so that any number of 64-bit values can be added without a check.
 const LIMIT: u128 = 1 << 126;
@@ -59,11 +59,18 @@ impl DecimalSum {
             (Groups::One { group, row_count }, None) => {
                 self.add(group, wide_sum(&words[..row_count]), scale, scale)
             }
+            _ if scale == self.scale
+                && self.digits.len() <= FEW_GROUPS
+                && are_small(&words[..rows.groups.row_count()]) =>
+            {
+                let mut sums = [0; FEW_GROUPS];
+                rows.fold_unordered(&mut sums[..self.digits.len()], words, 0, i64::wrapping_add);
+                self.digits.iter_mut().zip(sums).for_each(|(digits, sum)| *digits += i128::from(sum));
+                self.note_scale(rows, words, scale);
+            }
             _ if scale == self.scale => {
                 rows.fold(&mut self.digits, words, |sum, word| sum + i128::from(word));
-                if scale > 0 {
-                    rows.fold(&mut self.display_scales, words, |own, _| own.max(scale));
-                }
+                self.note_scale(rows, words, scale);
             }
             _ => rows
                 .bitmap()
@@ -71,6 +78,14 @@ impl DecimalSum {
                 .for_each(|row| self.add(rows.groups.of(row), words[row].into(), scale, scale)),
         }
         Ok(())
+    }
+
+    fn note_scale(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS], scale: u16) {
+        let scales = &mut self.display_scales;
+        let is_known = scale == 0 || scales.len() <= BATCH_ROWS && scales.iter().all(|&own| own >= scale);
+        if !is_known {
+            rows.fold(scales, words, |own, _| own.max(scale));
+        }
     }
 
     fn update_from_payloads(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
@@ -176,6 +191,12 @@ impl DecimalSum {
         }
         Ok(())
     }
+}
+
+/// Whether any of a batch's words add up within a word.
+fn are_small(words: &[i64]) -> bool {
+    let (low, high) = word_bounds(words);
+    low.unsigned_abs().max(high.unsigned_abs()) < (i64::MAX as u64) / BATCH_ROWS as u64
 }
 
 /// Sums the halves of the words apart, which needs no carries and so vectorizes.

@@ -129,6 +129,50 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// Up to this many groups, each gets several partial states within a batch.
+const FEW_GROUPS: usize = 64;
+
+impl Rows<'_> {
+    /// As [`Self::fold`], where the order of rows does not matter. Updates of one state must wait for each
+    /// other, so neighbouring rows, which often share their group, are kept apart.
+    #[inline(always)]
+    fn fold_unordered(
+        &self,
+        states: &mut [i64],
+        values: &[i64; BATCH_ROWS],
+        identity: i64,
+        step: impl Fn(i64, i64) -> i64,
+    ) {
+        let (Groups::Each(groups), None, 256..) = (self.groups, self.nulls, self.groups.row_count()) else {
+            return self.fold(states, values, step);
+        };
+        let done = groups.len() / 8 * 8;
+        if states.len() <= FEW_GROUPS {
+            let mut partials = [[identity; FEW_GROUPS + 1]; 8];
+            for (groups, values) in groups.as_chunks::<8>().0.iter().zip(values.as_chunks::<8>().0) {
+                for (partials, (&group, &value)) in partials.iter_mut().zip(groups.iter().zip(values)) {
+                    let partial = &mut partials[group as usize % FEW_GROUPS];
+                    *partial = step(*partial, value);
+                }
+            }
+            for partials in &partials {
+                states.iter_mut().zip(partials).for_each(|(state, &partial)| *state = step(*state, partial));
+            }
+        } else {
+            let quarter = done / 4;
+            for first in 0..quarter {
+                for row in [0, 1, 2, 3].map(|part| part * quarter + first) {
+                    let state = &mut states[groups[row] as usize];
+                    *state = step(*state, values[row % BATCH_ROWS]);
+                }
+            }
+        }
+        for (&group, &value) in groups[done..].iter().zip(&values[done..]) {
+            states[group as usize] = step(states[group as usize], value);
+        }
+    }
+}
+
 fn grow<T: Clone>(states: &mut Vec<T>, group_count: usize, initial: T) -> Result<()> {
     states.try_reserve(group_count - states.len())?;
     states.resize(group_count, initial);
@@ -197,9 +241,7 @@ impl State {
                 (Self::RowCount(counts), Groups::One { group, row_count }) => {
                     counts[group] += row_count as i64
                 }
-                (Self::RowCount(counts), Groups::Each(groups)) => {
-                    groups.iter().for_each(|&group| counts[group as usize] += 1);
-                }
+                (counts @ Self::RowCount(_), _) => counts.combine_words(Rows::all(groups), &[1; BATCH_ROWS]),
                 _ => unreachable!("the state needs an argument"),
             }
             return Ok(());
@@ -230,10 +272,10 @@ impl State {
     fn combine_words(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS]) {
         match self {
             Self::RowCount(sums) | Self::NullCount(sums) | Self::IntegerSum(sums) => {
-                rows.fold(sums, words, i64::wrapping_add);
+                rows.fold_unordered(sums, words, 0, i64::wrapping_add);
             }
-            Self::Least(states) => rows.fold(states, words, i64::min),
-            Self::Greatest(states) => rows.fold(states, words, i64::max),
+            Self::Least(states) => rows.fold_unordered(states, words, i64::MAX, i64::min),
+            Self::Greatest(states) => rows.fold_unordered(states, words, i64::MIN, i64::max),
             _ => unreachable!("the state is not one word"),
         }
     }
