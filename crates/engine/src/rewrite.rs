@@ -14,9 +14,7 @@ pub fn rewrite(plan: Plan) -> Plan {
         Plan::Project { input, expressions } => project(rewrite(*input), expressions),
         Plan::Aggregate(aggregation) => aggregate(aggregation),
         Plan::TopN { input, order, offset, count } => top_n(rewrite(*input), order, offset, count),
-        Plan::Limit { input, offset, count } => {
-            Plan::Limit { input: Box::new(rewrite(*input)), offset, count }
-        }
+        Plan::Limit { input, offset, count } => limit(rewrite(*input), offset, count),
         Plan::Union(inputs) => Plan::Union(inputs.into_iter().map(rewrite).collect()),
     }
 }
@@ -69,10 +67,19 @@ fn project(input: Plan, expressions: Vec<Expr>) -> Plan {
     }
 }
 
+fn limit(input: Plan, offset: u64, count: Option<u64>) -> Plan {
+    match input {
+        Plan::Project { input, expressions } if is_movable(&expressions) => {
+            project(limit(*input, offset, count), expressions)
+        }
+        input => Plan::Limit { input: Box::new(input), offset, count },
+    }
+}
+
 /// Computes a projection for the final rows only.
 fn top_n(input: Plan, mut order: Vec<SortKey>, offset: u64, count: u64) -> Plan {
     match input {
-        input if order.is_empty() => Plan::Limit { input: Box::new(input), offset, count: Some(count) },
+        input if order.is_empty() => limit(input, offset, Some(count)),
         Plan::Project { input, expressions } if is_movable(&expressions) => {
             order.iter_mut().for_each(|key| key.expression = inline(&key.expression, &expressions));
             project(top_n(*input, order, offset, count), expressions)

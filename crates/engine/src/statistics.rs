@@ -4,7 +4,8 @@
 pub struct Statistics {
     /// Indexed by scan id.
     pub scans: Vec<ScanStatistics>,
-    /// The groups that each aggregation has formed, before any HAVING. Inputs come before what they feed.
+    /// The groups that each aggregation has formed, before any HAVING, but for those that were ruled
+    /// out unmerged. Inputs come before what they feed.
     pub group_counts: Vec<u64>,
     pub bytes_spilled: u64,
     /// The most helper threads that ran at once.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::grouping::{Block, Grouping};
 use super::index::Groups;
+use super::quota::Quota;
 use super::state::{State, StateKind};
 use super::strings::Strings;
 use super::table::Table;
@@ -49,6 +50,7 @@ pub struct FeedSink<'a> {
     /// Every grouping of the aggregation, any of which may be spilled to make room.
     pub all_groupings: &'a [&'a Grouping],
     pub memory: &'a Memory,
+    pub quota: Option<&'a Quota>,
 }
 
 impl Sink for FeedSink<'_> {
@@ -80,6 +82,10 @@ impl Sink for FeedSink<'_> {
                 context.state.statistics.bytes_spilled += bytes.len() as u64;
             }
         }
+    }
+
+    fn threshold(&self) -> Option<Expr> {
+        self.quota?.input_condition()
     }
 
     fn summary_needs(&self) -> Option<Vec<(usize, Need)>> {
@@ -136,6 +142,7 @@ impl Consumer for FeedConsumer<'_> {
 struct LocalTable<'a> {
     grouping: &'a Grouping,
     memory: &'a Memory,
+    quota: Option<&'a Quota>,
     table: Table<'a>,
     /// Indexes of evaluators.
     key_inputs: Vec<usize>,
@@ -163,6 +170,7 @@ impl<'a> LocalTable<'a> {
         Ok(Self {
             grouping,
             memory: sink.memory,
+            quota: sink.quota,
             table: Table::new(grouping)?,
             key_inputs,
             state_inputs: states
@@ -192,6 +200,9 @@ impl<'a> LocalTable<'a> {
         }
         if group_count >= self.group_limit && revisits_old_groups(groups, group_count) {
             self.group_limit *= 2;
+        }
+        if let Some(quota) = self.quota {
+            quota.choose(self.grouping, &self.table.keys)?;
         }
         if group_count >= self.group_limit || self.table.size_bytes() > self.memory.table_bytes.load(Relaxed)
         {

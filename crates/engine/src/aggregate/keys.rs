@@ -121,7 +121,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Starts a run with the keys of all groups.
-    pub fn export<'b>(&self, bytes: &'b mut Vec<u8>) -> Result<RunWriter<'b>> {
+    pub fn export<'b>(&self, keeps_hashes: bool, bytes: &'b mut Vec<u8>) -> Result<RunWriter<'b>> {
         let mut hashes = vec![0; self.index.group_count()];
         let mut unpacked = Vec::new();
         for (key, column) in self.columns.iter().enumerate() {
@@ -143,7 +143,7 @@ impl<'a> Keys<'a> {
             }
             unpacked.push((values, null_flags));
         }
-        let mut writer = RunWriter::new(&hashes, bytes);
+        let mut writer = RunWriter::new(&hashes, keeps_hashes, bytes)?;
         for (column, (values, null_flags)) in self.columns.iter().zip(unpacked) {
             match null_flags {
                 Some(flags) => writer.words(&flags)?,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::grouping::{Block, Grouping};
 use super::run::{PARTITION_COUNT, Slice};
+use super::sieve::{least_row_count, sift};
 use super::table::Table;
 use crate::batch::new_vectors;
 use crate::error::Result;
@@ -196,6 +197,29 @@ struct MergeWorker<'a> {
     consumer: Box<dyn Consumer + 'a>,
 }
 
+impl MergeWorker<'_> {
+    fn update_threshold(&mut self) -> Result<()> {
+        if let Some(threshold) = self.sink.threshold()
+            && self.threshold.as_ref().is_none_or(|old| old.expression != threshold)
+        {
+            self.threshold = Some(Condition::new(&threshold)?);
+        }
+        Ok(())
+    }
+
+    fn sift(&self, slices: &mut [Slice<'_>]) {
+        let conditions = self.conditions.iter().chain(&self.threshold).map(|condition| &condition.expression);
+        let limits = conditions
+            .take_while(|condition| !condition.can_fail())
+            .filter_map(|condition| least_row_count(condition, self.emitter.grouping));
+        if let (Some((state, least)), Some(block)) =
+            (limits.max_by_key(|&(_, least)| least), self.blocks.first())
+        {
+            sift(slices, block.runs[0].state_columns[state], least);
+        }
+    }
+}
+
 impl Worker<MergeTask> for MergeWorker<'_> {
     fn work(&mut self, task: MergeTask, host: &dyn expr::Host) -> Result<Option<MergeTask>> {
         let mut slices: Vec<Slice<'_>> = task.slices;
@@ -204,17 +228,15 @@ impl Worker<MergeTask> for MergeWorker<'_> {
                 slices.extend(run.slice(&task.partitions, |range| Ok(Cow::Borrowed(&block.bytes[range])))?);
             }
         }
-        let emitter = &mut self.emitter;
-        let mut table = Table::new(emitter.grouping)?;
+        self.update_threshold()?;
+        self.sift(&mut slices);
+        let mut table = Table::new(self.emitter.grouping)?;
         table.merge(&slices)?;
         let group_count = table.group_count() as u32;
         self.group_count.fetch_add(group_count.into(), Relaxed);
         for first in (0..group_count).step_by(BATCH_ROWS) {
-            if let Some(threshold) = self.sink.threshold()
-                && self.threshold.as_ref().is_none_or(|old| old.expression != threshold)
-            {
-                self.threshold = Some(Condition::new(&threshold)?);
-            }
+            self.update_threshold()?;
+            let emitter = &mut self.emitter;
             emitter.groups.clear();
             emitter.groups.extend(first..group_count.min(first + BATCH_ROWS as u32));
             for condition in self.conditions.iter_mut().chain(&mut self.threshold) {

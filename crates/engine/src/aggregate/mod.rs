@@ -10,7 +10,9 @@ mod keys;
 mod layout;
 mod merge;
 mod output;
+mod quota;
 mod run;
+mod sieve;
 mod state;
 mod strings;
 mod table;
@@ -22,6 +24,7 @@ use self::feed::{FeedSink, Memory};
 use self::grouping::Grouping;
 use self::merge::{Demand, Merge};
 use self::output::Output;
+use self::quota::Quota;
 use self::run::PARTITION_COUNT;
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::Result;
@@ -100,6 +103,7 @@ pub struct AggregateOperator {
     families: VecDeque<Family>,
     conditions: Vec<Expr>,
     columns: Vec<usize>,
+    quota: Option<Quota>,
     /// When pulled: the first family's merge, and what it has produced ahead.
     merge: Option<Merge>,
     batches: VecDeque<Batch>,
@@ -122,7 +126,26 @@ impl AggregateOperator {
             }
             None => [Family::new(keys, aggregates, &(0..keys.len()).collect::<Vec<_>>(), None)].into(),
         };
-        Self { id, input: Some(input), families, conditions, columns, merge: None, batches: VecDeque::new() }
+        Self {
+            id,
+            input: Some(input),
+            families,
+            conditions,
+            columns,
+            quota: None,
+            merge: None,
+            batches: VecDeque::new(),
+        }
+    }
+
+    /// Promises that no more than this many rows will be pulled.
+    pub fn limit_to(&mut self, row_count: u64) {
+        if self.families.len() == 1
+            && self.conditions.is_empty()
+            && !self.families[0].main.key_types.is_empty()
+        {
+            self.quota = Quota::new(row_count, &self.families[0].main);
+        }
     }
 
     fn consume_input(&mut self, context: &mut Context<'_>) -> Result<()> {
@@ -131,13 +154,18 @@ impl AggregateOperator {
             self.families.iter().flat_map(|family| family.distincts.iter().chain([&family.main]));
         let (all_groupings, memory) = (&all_groupings.collect::<Vec<_>>(), &Memory::default());
         let groupings = self.families.iter().flat_map(Family::input_groupings).collect();
-        input.drain(context, &FeedSink { groupings, feed: 0, all_groupings, memory })?;
+        input.drain(
+            context,
+            &FeedSink { groupings, feed: 0, all_groupings, memory, quota: self.quota.as_ref() },
+        )?;
+        self.conditions.extend(self.quota.take().and_then(Quota::output_condition));
         drop(input);
         for family in &self.families {
             for (feed, distinct) in (1..).zip(&family.distincts) {
                 let columns: Vec<usize> = (0..distinct.outputs.len()).collect();
                 let demand = Demand { conditions: &[], columns: &columns };
-                let sink = FeedSink { groupings: vec![&family.main], feed, all_groupings, memory };
+                let sink =
+                    FeedSink { groupings: vec![&family.main], feed, all_groupings, memory, quota: None };
                 let mut merge = Merge::new(distinct, context);
                 merge.run(distinct, demand, PARTITION_COUNT, context, &sink)?;
                 memory.release(merge.resident_bytes());

@@ -20,7 +20,10 @@ const CACHE_LINE_BYTES: usize = 64;
 pub struct Run {
     /// Where each partition's rows start, and where the last one's end.
     offsets: Vec<u32>,
+    /// The first holds further bits of each key's hash.
     columns: Vec<Column>,
+    /// The first column of each state.
+    pub state_columns: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,9 +82,14 @@ impl Packing {
     }
 
     fn word(self, bytes: &[u8], index: usize) -> usize {
+        self.get(bytes, index) as usize
+    }
+
+    #[inline(always)]
+    fn get(self, bytes: &[u8], index: usize) -> i64 {
         let mut word = [0];
-        self.read(&bytes[index * self.width..], &mut word);
-        word[0] as usize
+        self.read(&bytes[index * self.width..][..self.width], &mut word);
+        word[0]
     }
 }
 
@@ -94,8 +102,8 @@ pub struct RunWriter<'a> {
 }
 
 impl<'a> RunWriter<'a> {
-    /// `hashes` holds the hash of each group's key.
-    pub fn new(hashes: &[u64], bytes: &'a mut Vec<u8>) -> Self {
+    /// `hashes` holds the hash of each group's key. The merge can get part of it back if it is kept.
+    pub fn new(hashes: &[u64], keeps_hashes: bool, bytes: &'a mut Vec<u8>) -> Result<Self> {
         let partition = |hash: u64| (hash >> (64 - PARTITION_BITS)) as usize;
         let mut next = [0u32; PARTITION_COUNT];
         hashes.iter().for_each(|&hash| next[partition(hash)] += 1);
@@ -112,7 +120,18 @@ impl<'a> RunWriter<'a> {
             order[*next as usize] = group;
             *next += 1;
         }
-        Self { bytes, order, run: Run { offsets, columns: Vec::new() } }
+        let mut writer =
+            Self { bytes, order, run: Run { offsets, columns: Vec::new(), state_columns: Vec::new() } };
+        if keeps_hashes {
+            writer.packed(Packing::of((0, u32::MAX.into())), |group| hashes[group] as i64)?;
+        } else {
+            writer.constant(0);
+        }
+        Ok(writer)
+    }
+
+    pub fn start_state(&mut self) {
+        self.run.state_columns.push(self.run.columns.len());
     }
 
     pub fn constant(&mut self, word: i64) {
@@ -124,9 +143,12 @@ impl<'a> RunWriter<'a> {
     }
 
     pub fn words(&mut self, words: &[i64]) -> Result<()> {
-        let packing = Packing::of(word_bounds(words));
-        let start = extend(self.bytes, words.len() * packing.width)?;
-        packing.write(self.order.iter().map(|&group| words[group as usize]), &mut self.bytes[start..]);
+        self.packed(Packing::of(word_bounds(words)), |group| words[group])
+    }
+
+    fn packed(&mut self, packing: Packing, word: impl Fn(usize) -> i64) -> Result<()> {
+        let start = extend(self.bytes, self.order.len() * packing.width)?;
+        packing.write(self.order.iter().map(|&group| word(group as usize)), &mut self.bytes[start..]);
         self.run.columns.push(Column { start, packing, heap_start: None });
         Ok(())
     }
@@ -171,8 +193,20 @@ fn extend(bytes: &mut Vec<u8>, count: usize) -> Result<usize> {
 
 /// The rows of some partitions of one run.
 pub struct Slice<'a> {
-    pub row_count: usize,
+    stored_count: usize,
+    /// The rows to read, if not all.
+    selected: Option<Vec<u32>>,
     columns: Vec<SliceColumn<'a>>,
+}
+
+impl Slice<'_> {
+    pub fn row_count(&self) -> usize {
+        self.selected.as_ref().map_or(self.stored_count, Vec::len)
+    }
+
+    pub fn select(&mut self, rows: Vec<u32>) {
+        self.selected = Some(rows);
+    }
 }
 
 struct SliceColumn<'a> {
@@ -210,7 +244,7 @@ impl Run {
             };
             columns.push(SliceColumn { packing, words, heap });
         }
-        Ok(Some(Slice { row_count: end - first, columns }))
+        Ok(Some(Slice { stored_count: end - first, selected: None, columns }))
     }
 }
 
@@ -227,26 +261,47 @@ impl<'a> RunReader<'a> {
         Self { slices, next_row: 0, parts: Vec::new(), next_column: 0 }
     }
 
-    /// Returns the batch's row count.
+    /// Returns the batch's row count. Reading starts after the hashes.
     pub fn next_batch(&mut self) -> Option<usize> {
         self.parts.clear();
-        self.next_column = 0;
+        self.next_column = 1;
         let mut row_count = 0;
         while let Some(slice) = self.slices.first().filter(|_| row_count < BATCH_ROWS) {
-            let rows = self.next_row..slice.row_count.min(self.next_row + BATCH_ROWS - row_count);
-            row_count += rows.len();
-            self.next_row = rows.end % slice.row_count;
-            if self.next_row == 0 {
-                self.slices = &self.slices[1..];
+            let rows = self.next_row..slice.row_count().min(self.next_row + BATCH_ROWS - row_count);
+            (row_count, self.next_row) = (row_count + rows.len(), rows.end);
+            if rows.end == slice.row_count() {
+                (self.slices, self.next_row) = (&self.slices[1..], 0);
             }
-            // Pieces are too short for the processor to notice them as streams.
-            for SliceColumn { packing, words, .. } in &slice.columns {
-                let bytes = &words[rows.start * packing.width..rows.end * packing.width];
-                bytes.iter().step_by(CACHE_LINE_BYTES).for_each(|byte| prefetch(byte));
-            }
-            self.parts.push((slice, rows));
+            self.parts.extend((!rows.is_empty()).then_some((slice, rows)));
         }
         (row_count > 0).then_some(row_count)
+    }
+
+    /// Starts fetching a column: its pieces are too short for the processor to notice them as streams.
+    fn prefetch(&self, column: usize) {
+        for (slice, rows) in &self.parts {
+            let SliceColumn { packing, words, .. } = &slice.columns[column];
+            let fetch = |row: usize| prefetch(words.as_ptr().wrapping_add(row * packing.width));
+            match &slice.selected {
+                _ if packing.width == 0 => {}
+                Some(selected) => selected[rows.clone()].iter().for_each(|&row| fetch(row as usize)),
+                None => rows.clone().step_by(CACHE_LINE_BYTES / packing.width).for_each(fetch),
+            }
+        }
+    }
+
+    pub fn prefetch_all(&self) {
+        (1..self.parts[0].0.columns.len()).for_each(|column| self.prefetch(column));
+    }
+
+    pub fn hashes(&mut self) -> [i64; BATCH_ROWS] {
+        self.words_at(0)
+    }
+
+    pub fn words_at(&mut self, column: usize) -> [i64; BATCH_ROWS] {
+        self.prefetch(column);
+        self.next_column = column;
+        self.words()
     }
 
     /// Passes over the next column if it is known to be zero, or empty strings, throughout.
@@ -264,7 +319,15 @@ impl<'a> RunReader<'a> {
                 let mut position = 0;
                 for (slice, rows) in &self.parts {
                     let SliceColumn { packing, words, .. } = &slice.columns[self.next_column];
-                    packing.read(&words[rows.start * packing.width..], &mut into[position..][..rows.len()]);
+                    let into = &mut into[position..][..rows.len()];
+                    match slice.selected.as_ref().filter(|_| packing.width > 0) {
+                        Some(selected) => {
+                            for (into, &row) in into.iter_mut().zip(&selected[rows.clone()]) {
+                                *into = packing.get(words, row as usize);
+                            }
+                        }
+                        None => packing.read(&words[rows.start * packing.width..], into),
+                    }
                     position += rows.len();
                 }
             },
@@ -283,6 +346,11 @@ impl<'a> RunReader<'a> {
         for (slice, rows) in &self.parts {
             let SliceColumn { packing, words, heap } = &slice.columns[self.next_column];
             let (origin, offsets) = (packing.word(words, 0), &mut offsets[..=rows.len()]);
+            if let Some(selected) = &slice.selected {
+                let offset = |row: u32| packing.word(words, row as usize) - origin;
+                strings.extend(selected[rows.clone()].iter().map(|&row| &heap[offset(row)..offset(row + 1)]));
+                continue;
+            }
             packing.read(&words[rows.start * packing.width..], offsets);
             strings.extend(
                 offsets.windows(2).map(|ends| &heap[ends[0] as usize - origin..ends[1] as usize - origin]),

@@ -40,15 +40,20 @@ impl<'a> Table<'a> {
     }
 
     pub fn export(&mut self, bytes: &mut Vec<u8>) -> Result<Run> {
-        let mut writer = self.keys.export(bytes)?;
-        self.states.iter_mut().try_for_each(|state| state.export(&mut writer))?;
+        let may_be_sifted = self.states.iter().any(|state| matches!(state, State::RowCount(_)));
+        let mut writer = self.keys.export(may_be_sifted, bytes)?;
+        for state in &mut self.states {
+            writer.start_state();
+            state.export(&mut writer)?;
+        }
         Ok(writer.finish())
     }
 
     pub fn merge(&mut self, slices: &'a [Slice<'a>]) -> Result<()> {
-        self.keys.reserve(slices.iter().map(|slice| slice.row_count).sum())?;
+        self.keys.reserve(slices.iter().map(Slice::row_count).sum())?;
         let mut reader = RunReader::new(slices);
         while let Some(row_count) = reader.next_batch() {
+            reader.prefetch_all();
             let (groups, group_count) = self.keys.import(&mut reader, row_count)?;
             for state in &mut self.states {
                 state.grow(group_count)?;

@@ -61,7 +61,7 @@ impl Builder<'_> {
                 Plan::Aggregate(aggregation)
                     if usage == Use::Drained || !conditions.iter().any(Expr::can_fail) =>
                 {
-                    self.aggregate(aggregation, conditions, columns)
+                    Box::new(self.aggregate(aggregation, conditions, columns))
                 }
                 input => {
                     let types = input.column_types();
@@ -80,10 +80,19 @@ impl Builder<'_> {
                     Step { conditions: Vec::new(), outputs },
                 ))
             }
-            Plan::Aggregate(aggregation) => self.aggregate(aggregation, Vec::new(), columns),
+            Plan::Aggregate(aggregation) => Box::new(self.aggregate(aggregation, Vec::new(), columns)),
             Plan::TopN { input, order, offset, count } => self.top_n(*input, order, (offset, count), columns),
             Plan::Limit { input, offset, count } => Box::new(Limit {
-                input: self.operator(*input, columns.clone(), Use::Pulled),
+                input: match (*input, count) {
+                    (Plan::Aggregate(aggregation), Some(count))
+                        if self.state.options.enable_qual_pushdown =>
+                    {
+                        let mut input = self.aggregate(aggregation, Vec::new(), columns.clone());
+                        input.limit_to(offset.saturating_add(count));
+                        Box::new(input)
+                    }
+                    (input, _) => self.operator(input, columns.clone(), Use::Pulled),
+                },
                 used_columns: columns,
                 rows_to_skip: offset,
                 rows_to_return: count.unwrap_or(u64::MAX),
@@ -129,7 +138,7 @@ impl Builder<'_> {
         aggregation: Aggregation,
         conditions: Vec<Expr>,
         columns: Vec<usize>,
-    ) -> Box<dyn Operator> {
+    ) -> AggregateOperator {
         let Aggregation { input, keys, aggregates, grouping_sets } = aggregation;
         self.used_by(&conditions);
         let used =
@@ -137,14 +146,7 @@ impl Builder<'_> {
         let input = self.operator(*input, used, Use::Drained);
         let id = self.state.statistics.group_counts.len();
         self.state.statistics.group_counts.push(0);
-        Box::new(AggregateOperator::new(
-            id,
-            input,
-            (&keys, &aggregates),
-            grouping_sets.as_deref(),
-            conditions,
-            columns,
-        ))
+        AggregateOperator::new(id, input, (&keys, &aggregates), grouping_sets.as_deref(), conditions, columns)
     }
 
     fn top_n(

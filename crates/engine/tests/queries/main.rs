@@ -178,3 +178,38 @@ fn an_interrupt_unwinds_at_any_point() {
         assert!(catch_unwind(AssertUnwindSafe(|| host.run(&plan, Options::default()))).is_err());
     }
 }
+
+#[test]
+fn a_limit_without_an_order_gives_whole_groups_and_stops_early() {
+    let table = plain_table();
+    let key_lists = [vec![SMALL, VISITOR], vec![2, PAGE], vec![5], vec![11]];
+    for (keys, aggregates) in key_lists.iter().flat_map(|keys| [(keys, vec![count()]), (keys, vec![])]) {
+        let groups = group_by(scan(vec![]), keys.iter().map(|&key| column(key)).collect(), aggregates);
+        let all = naive::run(&groups, &table.rows);
+        let plan = Plan::Limit { input: Box::new(groups), offset: 1, count: Some(5) };
+        let (rows, statistics) =
+            TestHost::new(&table, 0, AMPLE_BYTES).run(&plan, Options::default()).unwrap();
+        assert_eq!(rows.len(), 5);
+        assert!(
+            rows.iter().enumerate().all(|(index, row)| all.contains(row) && !rows[..index].contains(row))
+        );
+        assert!(statistics.scans[0].rows_out < 80_000, "{keys:?} {statistics:?}");
+    }
+}
+
+#[test]
+fn small_groups_are_not_merged_for_a_top_n_by_count() {
+    let table = plain_table();
+    let groups = group_by(scan(vec![]), vec![column(VISITOR), column(5)], vec![count()]);
+    let (size, types) = (Expr::column(2, LogicalType::Int64), groups.column_types());
+    let order = [2, 0, 1].map(|index| sort_key(Expr::column(index, types[index]), true, true)).into();
+    let conditions = vec![compare(size, Comparison::Greater, integer(4))];
+    let input = Box::new(groups);
+    for plan in
+        [Plan::TopN { input: input.clone(), order, offset: 0, count: 20 }, Plan::Filter { input, conditions }]
+    {
+        let statistics =
+            check(&plan, false, &table, TestHost::new(&table, 1, AMPLE_BYTES), Options::default(), "");
+        assert!(statistics.group_counts[0] < 50_000, "{statistics:?}");
+    }
+}
