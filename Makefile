@@ -17,7 +17,7 @@ lint:
 	$(RUN) mypy
 
 test-rust:
-	cargo test $(CARGO_FLAGS) -p pgcolumnar-format -p pgcolumnar-engine
+	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-format -p pgcolumnar-engine
 
 test-server:
 	$(RUN) pytest $(ARGS)
