@@ -6,6 +6,7 @@ use super::output::{Finisher, Output};
 use super::run::Run;
 use super::state::{Rule, StateKind};
 use crate::expr::Expr;
+use crate::operator::with_columns_of;
 use crate::plan::{Aggregate, AggregateFunction};
 use crate::vector::LogicalType;
 
@@ -50,6 +51,13 @@ impl Grouping {
             outputs: Vec::new(),
             blocks: Mutex::default(),
         }
+    }
+
+    /// The columns of a feed that are used.
+    pub fn feed_columns(&self, feed: usize) -> Vec<usize> {
+        let arguments =
+            self.states.iter().filter(|state| state.feed == feed).flat_map(|state| &state.argument);
+        with_columns_of(Vec::new(), self.feed_keys[feed].iter().chain(arguments))
     }
 
     fn state(&mut self, kind: StateKind, feed: usize, argument: Option<&Expr>) -> Option<usize> {

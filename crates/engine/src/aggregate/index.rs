@@ -188,19 +188,25 @@ impl KeyIndex {
 
     fn look_up_in_array(&mut self, row_count: usize) {
         let (old_count, keys, slots) = (self.group_count(), &mut self.keys[0], &mut self.slots[..]);
-        let rows = self.groups.iter_mut().zip(&self.batch[0][..row_count]);
+        let (groups, batch) = (&mut self.groups[..row_count], &self.batch[0]);
         if self.has_many_new {
-            keys.resize(old_count + row_count, 0);
-            let (new_keys, mut next) = (&mut keys[..], old_count);
-            for (group, &key) in rows {
-                let slot = &mut slots[key as usize];
-                new_keys[next] = key;
-                *group = (next as u32).min(*slot);
-                next += usize::from(std::mem::replace(slot, *group) == FREE);
+            let (misses, mut miss_count) = (&mut self.scratch.run_starts, 0);
+            for (row, (group, &key)) in groups.iter_mut().zip(batch).enumerate() {
+                *group = slots[key as usize];
+                misses[miss_count % BATCH_ROWS] = row as u16;
+                miss_count += usize::from(*group == FREE);
+            }
+            keys.resize(old_count + miss_count, 0);
+            let (all_keys, mut next) = (&mut keys[..], old_count);
+            for row in misses[..miss_count].iter().map(|&row| usize::from(row)) {
+                let slot = &mut slots[batch[row] as usize];
+                all_keys[next] = batch[row];
+                groups[row] = (next as u32).min(*slot);
+                next += usize::from(std::mem::replace(slot, groups[row]) == FREE);
             }
             keys.truncate(next);
         } else {
-            for (group, &key) in rows {
+            for (group, &key) in groups.iter_mut().zip(batch) {
                 let slot = &mut slots[key as usize];
                 if *slot == FREE {
                     *slot = keys.len() as u32;

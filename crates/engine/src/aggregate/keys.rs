@@ -6,6 +6,7 @@
 use super::index::{Groups, KeyIndex, mix};
 use super::run::{RunReader, RunWriter};
 use super::strings::{NULL_ID, Strings};
+use crate::cpu::prefetch_ends;
 use crate::error::Result;
 use crate::vector::{BATCH_ROWS, Bitmap, LogicalType, Vector};
 
@@ -160,25 +161,34 @@ impl<'a> Keys<'a> {
         Ok(writer)
     }
 
+    /// Where one key of some groups is NULL.
+    pub fn nulls(&self, key: usize, groups: &[u32]) -> Bitmap {
+        let (field, null) = match self.columns[key] {
+            KeyColumn { strings: Some(_), .. } => (key * 2, NULL_ID.into()),
+            KeyColumn { filler: Some(_), .. } => (key * 2 + 1, 1),
+            _ => return Bitmap::EMPTY,
+        };
+        let mut nulls = Bitmap::EMPTY;
+        self.index
+            .values_of(field, groups)
+            .enumerate()
+            .filter(|&(_, value)| value == null)
+            .for_each(|(row, _)| nulls.insert(row));
+        nulls
+    }
+
     /// Writes one key of some groups.
     pub fn output(&self, key: usize, groups: &[u32], into: &mut Vector) -> Result<()> {
-        let (column, values) = (&self.columns[key], self.index.values_of(key * 2, groups));
-        if let Some(strings) = &column.strings {
+        let values = self.index.values_of(key * 2, groups);
+        if let Some(strings) = &self.columns[key].strings {
+            let strings: Vec<&[u8]> =
+                values.map(|id| strings.get(id as usize)).inspect(|string| prefetch_ends(string)).collect();
             into.start_bytes();
-            for (row, id) in values.enumerate() {
-                if id == NULL_ID.into() {
-                    into.nulls_mut().insert(row);
-                } else {
-                    into.set_bytes(row, strings.get(id as usize))?;
-                }
-            }
-            return Ok(());
+            strings.iter().enumerate().try_for_each(|(row, string)| into.set_bytes(row, string))?;
+        } else {
+            into.start_words().iter_mut().zip(values).for_each(|(into, value)| *into = value);
         }
-        into.start_words().iter_mut().zip(values).for_each(|(into, value)| *into = value);
-        if column.filler.is_some() {
-            let flags = self.index.values_of(key * 2 + 1, groups).enumerate();
-            flags.filter(|&(_, flag)| flag != 0).for_each(|(row, _)| into.nulls_mut().insert(row));
-        }
+        *into.nulls_mut() = self.nulls(key, groups);
         Ok(())
     }
 }

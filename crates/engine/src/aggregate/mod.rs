@@ -77,7 +77,10 @@ impl Family {
             });
         let (distinct, key_column) = (&mut self.distincts[index], Expr::column(key_count, key.expr.ty));
         let argument = match key.restore {
-            _ if aggregate.function == AggregateFunction::Count => key_column,
+            _ if aggregate.function == AggregateFunction::Count => {
+                distinct.outputs.push(Output::KeyNulls(key_count));
+                Expr::column(distinct.outputs.len() - 1, LogicalType::Int64)
+            }
             Restore::Same => key_column,
             Restore::By(restore) => restore.substitute(&mut |_, _| key_column.clone()),
             Restore::AnyValue => {
@@ -162,7 +165,7 @@ impl AggregateOperator {
         drop(input);
         for family in &self.families {
             for (feed, distinct) in (1..).zip(&family.distincts) {
-                let columns: Vec<usize> = (0..distinct.outputs.len()).collect();
+                let columns = family.main.feed_columns(feed);
                 let demand = Demand { conditions: &[], columns: &columns };
                 let sink =
                     FeedSink { groupings: vec![&family.main], feed, all_groupings, memory, quota: None };

@@ -10,6 +10,8 @@ use crate::vector::{Bitmap, LogicalType, Scalar, Value, Vector};
 
 pub enum Output {
     Key(usize),
+    /// Meaningless words that are NULL where the key is, which is all that counting it takes.
+    KeyNulls(usize),
     Constant(Scalar, LogicalType),
     Aggregate(Finisher),
 }
@@ -29,6 +31,11 @@ impl Output {
     pub fn write(&self, table: &Table<'_>, groups: &[u32], into: &mut Vector) -> Result<()> {
         match self {
             Self::Key(key) => table.keys.output(*key, groups, into),
+            Self::KeyNulls(key) => {
+                into.start_words();
+                *into.nulls_mut() = table.keys.nulls(*key, groups);
+                Ok(())
+            }
             Self::Constant(value, ty) => Ok(into.fill_constant(*ty, value.as_value())?),
             Self::Aggregate(finisher) => finisher.write(&table.states, groups, into),
         }

@@ -26,7 +26,7 @@ pub fn build(plan: Plan, state: &mut QueryState) -> Box<dyn Operator> {
 }
 
 /// `columns` and those that the expressions read, ascending.
-fn with_columns_of<'a>(
+pub fn with_columns_of<'a>(
     mut columns: Vec<usize>,
     expressions: impl IntoIterator<Item = &'a Expr>,
 ) -> Vec<usize> {

@@ -9,7 +9,7 @@ mod sequence;
 mod top_n;
 mod transform;
 
-pub(crate) use build::build;
+pub(crate) use build::{build, with_columns_of};
 
 use crate::batch::Batch;
 use crate::error::Result;

@@ -16,7 +16,7 @@ use crate::vector::{Scalar, float_rank, word_rank};
 /// Each value costs a read of the bloom filters or a search of the dictionary.
 const MOST_PROBED_VALUES: usize = 64;
 /// Each range costs a pass over the packed values.
-const MOST_PACKED_RANGES: usize = 6;
+const MOST_PACKED_RANGES: usize = 16;
 
 /// What a predicate is for the rows of one group. Ordered so that AND is the least and OR the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
