@@ -1,1 +1,102 @@
 \echo Use "CREATE EXTENSION pgcolumnar" to load this file. \quit
+
+GRANT USAGE ON SCHEMA pgcolumnar TO PUBLIC;
+
+CREATE FUNCTION pgcolumnar.handler(internal) RETURNS table_am_handler
+    AS 'MODULE_PATHNAME', 'pgcolumnar_handler' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.handler IS 'the callbacks of the pgcolumnar access method';
+
+CREATE ACCESS METHOD pgcolumnar TYPE TABLE HANDLER pgcolumnar.handler;
+COMMENT ON ACCESS METHOD pgcolumnar IS 'column store that behaves like a heap table';
+
+-- Options
+
+CREATE TABLE pgcolumnar.options (
+    table_name regclass PRIMARY KEY,
+    row_type regtype NOT NULL,
+    compression text,
+    compression_level integer,
+    stripe_row_limit integer,
+    chunk_group_row_limit integer,
+    sort_by name[]
+) USING heap;
+COMMENT ON TABLE pgcolumnar.options IS 'the options that columnar tables set for themselves';
+GRANT SELECT ON pgcolumnar.options TO PUBLIC;
+SELECT pg_catalog.pg_extension_config_dump(
+    'pgcolumnar.options',
+    $$WHERE EXISTS (
+        SELECT FROM pg_catalog.pg_class
+        WHERE oid = table_name AND reltype = row_type AND relpersistence <> 't')$$);
+
+CREATE FUNCTION pgcolumnar.set_options(
+    table_name regclass,
+    compression text DEFAULT NULL,
+    compression_level integer DEFAULT NULL,
+    stripe_row_limit integer DEFAULT NULL,
+    chunk_group_row_limit integer DEFAULT NULL,
+    sort_by name[] DEFAULT NULL
+) RETURNS void AS 'MODULE_PATHNAME', 'set_options_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.set_options IS 'set how a table stores the rows written from now on';
+
+CREATE FUNCTION pgcolumnar.reset_options(
+    table_name regclass,
+    compression boolean DEFAULT NULL,
+    compression_level boolean DEFAULT NULL,
+    stripe_row_limit boolean DEFAULT NULL,
+    chunk_group_row_limit boolean DEFAULT NULL,
+    sort_by boolean DEFAULT NULL
+) RETURNS void AS 'MODULE_PATHNAME', 'reset_options_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.reset_options IS 'return the named options of a table, or all, to their defaults';
+
+-- Maintenance
+
+CREATE FUNCTION pgcolumnar.vacuum(table_name regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'vacuum_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.vacuum IS 'rewrite every stripe of a table, in the order of its sort_by option if it has one';
+
+CREATE FUNCTION pgcolumnar.vacuum_full(schema_name regnamespace DEFAULT 'public'::text::regnamespace) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(pgcolumnar.vacuum(table_name))
+    FROM (
+        SELECT class.oid
+        FROM pg_class AS class JOIN pg_am AS method ON method.oid = class.relam
+        WHERE class.relnamespace = schema_name AND class.relkind <> 'p' AND method.amname = 'pgcolumnar'
+        ORDER BY class.oid
+    ) AS tables (table_name);
+$$;
+COMMENT ON FUNCTION pgcolumnar.vacuum_full IS 'run pgcolumnar.vacuum on each columnar table of a schema';
+
+CREATE FUNCTION pgcolumnar.verify(table_name regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'verify_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.verify IS 'read all of a table, and raise an error that names the first damaged block';
+
+-- Inspection
+
+CREATE FUNCTION pgcolumnar.get_storage_id(table_name regclass) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'get_storage_id_wrapper' LANGUAGE C STRICT;
+COMMENT ON FUNCTION pgcolumnar.get_storage_id IS 'a random number that changes whenever the table is emptied or rewritten';
+
+CREATE FUNCTION pgcolumnar.stats(table_name regclass)
+    RETURNS TABLE (kind text, first_row bigint, row_count bigint, deleted_row_count bigint, size_bytes bigint)
+    AS 'MODULE_PATHNAME', 'stats_wrapper' LANGUAGE C STRICT;
+COMMENT ON FUNCTION pgcolumnar.stats IS 'the rows and bytes of each stripe, and of each stretch of the tail';
+
+CREATE FUNCTION pgcolumnar.column_sizes(table_name regclass)
+    RETURNS TABLE (attnum smallint, encodings text[], raw_bytes bigint, stored_bytes bigint)
+    AS 'MODULE_PATHNAME', 'column_sizes_wrapper' LANGUAGE C STRICT;
+COMMENT ON FUNCTION pgcolumnar.column_sizes IS 'the encodings and bytes of each column in the stripes of a table';
+
+CREATE VIEW pgcolumnar.column_stats AS
+SELECT class.oid::regclass AS table_name, attribute.attname AS column_name,
+       sizes.encodings, sizes.raw_bytes, sizes.stored_bytes
+FROM pg_catalog.pg_class AS class
+JOIN pg_catalog.pg_am AS method ON method.oid = class.relam AND method.amname = 'pgcolumnar'
+CROSS JOIN LATERAL pgcolumnar.column_sizes(CASE
+    WHEN class.relam = method.oid AND class.relkind <> 'p'
+        AND NOT pg_catalog.pg_is_other_temp_schema(class.relnamespace)
+        AND pg_catalog.has_table_privilege(class.oid, 'SELECT')
+        AND NOT pg_catalog.row_security_active(class.oid)
+    THEN class.oid END) AS sizes
+JOIN pg_catalog.pg_attribute AS attribute ON attribute.attrelid = class.oid AND attribute.attnum = sizes.attnum;
+COMMENT ON VIEW pgcolumnar.column_stats IS 'the encodings and bytes of each column of the columnar tables that you can read';
+GRANT SELECT ON pgcolumnar.column_stats TO PUBLIC;

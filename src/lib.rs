@@ -17,6 +17,8 @@ static ALLOCATOR: pgcolumnar_engine::RecyclingAllocator = pgcolumnar_engine::Rec
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
+    am::hooks::install();
+    api::options::define_settings();
     api::settings::define();
     api::settings::reserve_prefix();
 }

@@ -1,3 +1,7 @@
 //! What users call: the `pgcolumnar.*` functions, settings and table options.
 
+mod catalog;
+mod maintenance;
+pub mod options;
+mod relation;
 pub mod settings;

@@ -1,4 +1,6 @@
 //! The only place that knows which PostgreSQL major this is.
 
+pub mod am;
 pub mod expr;
 pub mod settings;
+pub mod storage;

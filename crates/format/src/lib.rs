@@ -21,8 +21,10 @@ mod error;
 mod head;
 mod kernel;
 mod layout;
+mod mask;
 pub mod numeric;
 mod probe;
+pub mod row;
 mod statistics;
 mod stream;
 #[cfg(test)]
@@ -39,6 +41,7 @@ pub use dictionary::{Dictionary, Entries};
 pub use encoding::{Encoding, EncodingSet};
 pub use error::Error;
 pub use head::{ColumnHead, Representation};
+pub use mask::RowMask;
 pub use statistics::{Bounds, Statistics};
 pub use stream::Shape;
 pub use value::{ColumnKind, Value};

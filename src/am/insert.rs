@@ -1,0 +1,136 @@
+//! Inserting rows: singly, in batches, and speculatively for ON CONFLICT.
+
+use std::ffi::c_int;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, BulkInsertStateData, TupleTableSlot};
+
+use super::slot;
+use crate::storage::row_lock::withdraw;
+use crate::storage::state::{Lockers, RowState, States};
+use crate::storage::table::Table;
+use crate::storage::tid_row;
+use crate::storage::values::Datums;
+use crate::storage::write::{self, Action, Expect};
+use crate::storage::xid::{Origin, Xid};
+
+/// # Safety
+/// The relation is ours, and each slot holds a row for it.
+unsafe fn insert_all(
+    relation: pg_sys::Relation,
+    slots: &[*mut TupleTableSlot],
+    cid: u32,
+    expect: impl Fn(usize) -> Expect,
+) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let table = Table::new(relation);
+        write::refuse_if_published(table, Action::Insert);
+        let origin = Origin { xid: Xid::current(), cid };
+        for (index, &slot) in slots.iter().enumerate() {
+            let row = write::insert(
+                table,
+                origin,
+                Datums::of_slot(slot),
+                expect(slots.len() - index),
+                Action::Insert,
+            );
+            slot::identify(slot, table, row);
+        }
+        // After the rows can be found: a scan that began too early to notice them has left its lock.
+        pg_sys::CheckForSerializableConflictIn(relation, std::ptr::null_mut(), pg_sys::InvalidBlockNumber);
+        pg_sys::pgstat_count_heap_insert(relation, slots.len() as _);
+    }
+}
+
+/// PostgreSQL skips the free-space map exactly when it fills a table that its transaction has created.
+fn expectation(options: c_int) -> impl Fn(usize) -> Expect {
+    move |row_count| {
+        if options as u32 & pg_sys::TABLE_INSERT_SKIP_FSM != 0 {
+            Expect::Load
+        } else {
+            Expect::Rows(row_count)
+        }
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn insert(
+    relation: pg_sys::Relation,
+    slot: *mut TupleTableSlot,
+    cid: u32,
+    options: c_int,
+    _bulk: *mut BulkInsertStateData,
+) {
+    // SAFETY: PostgreSQL passes valid arguments.
+    unsafe { insert_all(relation, &[slot], cid, expectation(options)) }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn insert_many(
+    relation: pg_sys::Relation,
+    slots: *mut *mut TupleTableSlot,
+    count: c_int,
+    cid: u32,
+    options: c_int,
+    _bulk: *mut BulkInsertStateData,
+) {
+    // SAFETY: PostgreSQL passes that many slots.
+    unsafe {
+        insert_all(relation, std::slice::from_raw_parts(slots, count as usize), cid, expectation(options))
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _options: c_int) {
+    // SAFETY: the relation is ours.
+    let table = unsafe { Table::new(relation) };
+    // COPY says this of a partition whenever it turns to others, and may well come back.
+    if !table.class().relispartition {
+        write::finish_table(table);
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn insert_speculatively(
+    relation: pg_sys::Relation,
+    slot: *mut TupleTableSlot,
+    cid: u32,
+    _options: c_int,
+    _bulk: *mut BulkInsertStateData,
+    token: u32,
+) {
+    // SAFETY: PostgreSQL passes valid arguments.
+    let (table, row) = unsafe {
+        insert_all(relation, &[slot], cid, |_| Expect::NoBuffering);
+        inserted_row(relation, slot)
+    };
+    // Nobody can look for the token yet: the index entries come later.
+    let state = RowState { updater: None, lockers: Lockers::Speculative { xid: Xid::current(), token } };
+    States::of(table).assign(row..row + 1, Some(state));
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn complete_speculation(
+    relation: pg_sys::Relation,
+    slot: *mut TupleTableSlot,
+    _token: u32,
+    succeeded: bool,
+) {
+    // SAFETY: the slot is the one that was inserted.
+    let (table, row) = unsafe { inserted_row(relation, slot) };
+    if succeeded {
+        States::of(table).assign(row..row + 1, None);
+    } else {
+        withdraw(table, row, Origin { xid: Xid::current(), cid: 0 });
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::pgstat_count_heap_delete(relation) };
+    }
+}
+
+/// # Safety
+/// The relation is ours, and the slot's row has been inserted into it.
+unsafe fn inserted_row(relation: pg_sys::Relation, slot: *mut TupleTableSlot) -> (Table, u64) {
+    // SAFETY: by the caller's promise.
+    unsafe { (Table::new(relation), tid_row((*slot).tts_tid).expect("an inserted row has a TID")) }
+}

@@ -1,0 +1,250 @@
+//! Deleting, updating and locking rows, in the terms that the executor expects.
+
+use pgrx::pg_sys::{self, TM_FailureData, TM_Result, TupleTableSlot};
+use pgrx::{PgSqlErrorCode, pg_guard};
+
+use super::slot;
+use crate::compat;
+use crate::storage::fetch::{self, locate};
+use crate::storage::row_lock::{Claim, Refusal, Wait, wait_for};
+use crate::storage::state::{Ending, LockMode, Updater};
+use crate::storage::table::{Table, fail};
+use crate::storage::values::Datums;
+use crate::storage::visibility::Viewer;
+use crate::storage::write::{self, Action, Expect};
+use crate::storage::xid::{Origin, Outcome, Xid};
+use crate::storage::{row_tid, tid_row};
+
+/// One UPDATE or DELETE of one row.
+pub struct Modification {
+    table: Table,
+    row: u64,
+    cid: u32,
+    wait: Wait,
+    /// A foreign key's snapshot, which must see the row too.
+    crosscheck: Option<Viewer>,
+}
+
+impl Modification {
+    /// # Safety
+    /// The relation is ours, `tid` is valid, and `crosscheck` is null or valid.
+    pub unsafe fn new(
+        relation: pg_sys::Relation,
+        tid: pg_sys::ItemPointer,
+        cid: u32,
+        crosscheck: pg_sys::Snapshot,
+        wait: bool,
+    ) -> Self {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            if pg_sys::IsInParallelMode() {
+                fail(
+                    PgSqlErrorCode::ERRCODE_INVALID_TRANSACTION_STATE,
+                    "cannot modify tuples during a parallel operation",
+                );
+            }
+            let table = Table::new(relation);
+            Self {
+                table,
+                row: tid_row(*tid).expect("a TID that a scan has returned"),
+                cid,
+                wait: if wait { Wait::Block } else { Wait::Skip },
+                crosscheck: (!crosscheck.is_null()).then(|| Viewer::new(table, crosscheck)),
+            }
+        }
+    }
+
+    fn run(
+        &self,
+        action: Action,
+        mode: LockMode,
+        failure: &mut TM_FailureData,
+        modify: impl FnOnce(Claim) -> Result<(), Refusal>,
+    ) -> TM_Result::Type {
+        write::refuse_if_published(self.table, action);
+        let claim = Claim::new(self.table, self.row, self.cid, mode, self.wait);
+        let misses_row = |viewer: Viewer| {
+            !locate(self.table, self.row).is_some_and(|found| viewer.sees_insertion(found.origin))
+        };
+        let is_too_new = self.crosscheck.is_some_and(misses_row);
+        match if is_too_new { claim.probe() } else { modify(claim) } {
+            Ok(()) if is_too_new => {
+                (failure.ctid, failure.xmax, failure.cmax) = (row_tid(self.row), Xid(0).raw(), u32::MAX);
+                TM_Result::TM_Updated
+            }
+            Ok(()) => TM_Result::TM_Ok,
+            Err(Refusal::Invisible) => {
+                let verb = if matches!(action, Action::Delete) { "delete" } else { "update" };
+                fail(
+                    PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    format!("attempted to {verb} invisible tuple"),
+                )
+            }
+            Err(Refusal::WouldBlock) => TM_Result::TM_BeingModified,
+            Err(refusal) => describe(refusal, self.row, failure),
+        }
+    }
+
+    pub fn delete(self, changes_partition: bool, failure: &mut TM_FailureData) -> TM_Result::Type {
+        let ending = if changes_partition { Ending::MovedToOtherPartition } else { Ending::Deleted };
+        let result = self.run(Action::Delete, LockMode::Exclusive, failure, |claim| claim.delete(ending));
+        if result == TM_Result::TM_Ok {
+            // SAFETY: the relation is open.
+            unsafe { pg_sys::pgstat_count_heap_delete(self.table.relation()) };
+        }
+        result
+    }
+
+    /// # Safety
+    /// `slot` holds the new version.
+    pub unsafe fn update(
+        self,
+        slot: *mut TupleTableSlot,
+        failure: &mut TM_FailureData,
+        lock_mode: &mut pg_sys::LockTupleMode::Type,
+    ) -> TM_Result::Type {
+        let table = self.table;
+        // SAFETY: by the caller's promise.
+        let datums = unsafe { Datums::of_slot(slot) };
+        let mode = if self.changes_key(datums) { LockMode::Exclusive } else { LockMode::NoKeyExclusive };
+        *lock_mode = mode as _;
+        let origin = Origin { xid: Xid::current(), cid: self.cid };
+        self.run(Action::Update, mode, failure, |claim| {
+            let row =
+                claim.update(|| write::insert(table, origin, datums, Expect::Rows(1), Action::Update))?;
+            // SAFETY: the slot is valid and the relation is open.
+            unsafe {
+                slot::identify(slot, table, row);
+                compat::storage::count_update(table.relation());
+            }
+            Ok(())
+        })
+    }
+
+    /// Whether the new version differs in a column that a foreign key could refer to.
+    fn changes_key(&self, new: Datums) -> bool {
+        // SAFETY: the relation is open.
+        if !unsafe { (*(*self.table.relation()).rd_rel).relhasindex } {
+            return false;
+        }
+        // SAFETY: the relation is open, and the set is a copy for us to free.
+        let keys = unsafe {
+            let set = pg_sys::RelationGetIndexAttrBitmap(
+                self.table.relation(),
+                pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY,
+            );
+            let keys = super::attribute_indexes(set, self.table);
+            pg_sys::bms_free(set);
+            keys
+        };
+        let mut differs = false;
+        if let Some(old) = (!keys.is_empty()).then(|| locate(self.table, self.row)).flatten() {
+            old.place.data().visit(self.table, keys.into_iter(), |index, old| {
+                differs |= new.with_value(index, |new| new != old)
+            });
+        }
+        differs
+    }
+}
+
+fn describe(refusal: Refusal, row: u64, failure: &mut TM_FailureData) -> TM_Result::Type {
+    let ended = |updater: Updater| {
+        if updater.ending == Ending::Deleted { TM_Result::TM_Deleted } else { TM_Result::TM_Updated }
+    };
+    let (result, updater) = match refusal {
+        Refusal::Invisible => return TM_Result::TM_Invisible,
+        Refusal::WouldBlock => return TM_Result::TM_WouldBlock,
+        Refusal::SelfModified(updater) => (TM_Result::TM_SelfModified, updater),
+        Refusal::Ended(updater) => (ended(updater), updater),
+        Refusal::SuccessorEnded { updater, last } => (ended(last), updater),
+    };
+    failure.ctid = row_tid(updater.ending.successor(row).unwrap_or(row));
+    if updater.ending == Ending::MovedToOtherPartition {
+        pgrx::itemptr::item_pointer_set_all(
+            &mut failure.ctid,
+            pg_sys::InvalidBlockNumber,
+            pg_sys::MovedPartitionsOffsetNumber as u16,
+        );
+    }
+    failure.xmax = updater.xid.raw();
+    failure.cmax = if result == TM_Result::TM_SelfModified { updater.cid } else { u32::MAX };
+    result
+}
+
+#[pg_guard]
+#[allow(clippy::too_many_arguments)]
+pub unsafe extern "C-unwind" fn lock(
+    relation: pg_sys::Relation,
+    tid: pg_sys::ItemPointer,
+    _snapshot: pg_sys::Snapshot,
+    slot: *mut TupleTableSlot,
+    cid: u32,
+    mode: pg_sys::LockTupleMode::Type,
+    policy: pg_sys::LockWaitPolicy::Type,
+    flags: u8,
+    failure: *mut TM_FailureData,
+) -> TM_Result::Type {
+    // SAFETY: PostgreSQL passes valid arguments.
+    let (table, mut row, failure) = unsafe {
+        (Table::new(relation), tid_row(*tid).expect("a TID that a scan has returned"), &mut *failure)
+    };
+    let has_flag = |flag: u32| u32::from(flags) & flag != 0;
+    let mode = LockMode::from_raw(mode).expect("one of the four lock modes");
+    let wait = match policy {
+        pg_sys::LockWaitPolicy::LockWaitSkip => Wait::Skip,
+        pg_sys::LockWaitPolicy::LockWaitError => Wait::Error,
+        _ => Wait::Block,
+    };
+    failure.traversed = false;
+    loop {
+        let Some(found) = locate(table, row) else { return TM_Result::TM_Deleted };
+        let is_inserted = found.origin.is_frozen()
+            || match found.origin.xid.outcome() {
+                Outcome::Current => found.origin.cid < cid,
+                outcome => outcome == Outcome::Committed,
+            };
+        let locked = if is_inserted {
+            Claim::new(table, row, cid, mode, wait)
+                .lock(has_flag(pg_sys::TUPLE_LOCK_FLAG_LOCK_UPDATE_IN_PROGRESS))
+        } else if failure.traversed && found.origin.xid.is_current() {
+            (failure.xmax, failure.cmax) = (found.origin.xid.raw(), found.origin.cid);
+            return TM_Result::TM_SelfModified;
+        } else {
+            Err(Refusal::Invisible)
+        };
+        let result = locked.map_or_else(|refusal| describe(refusal, row, failure), |()| TM_Result::TM_Ok);
+        if result != TM_Result::TM_Updated || !has_flag(pg_sys::TUPLE_LOCK_FLAG_FIND_LAST_VERSION) {
+            // SAFETY: the slot is one of the table. `tid` may point into it, so it is written last.
+            unsafe {
+                slot::store(slot, table, row, found.place.data());
+                *tid = row_tid(row);
+            }
+            return result;
+        }
+        failure.traversed = true;
+        match last_version(table, row, wait) {
+            Ok(last) => row = last,
+            Err(result) => return result,
+        }
+    }
+}
+
+/// Follows a row's updates, waiting for each, to a version that nobody has ended.
+fn last_version(table: Table, mut row: u64, wait: Wait) -> Result<u64, TM_Result::Type> {
+    while let Some(updater) = fetch::state(table, row).updater {
+        pgrx::check_for_interrupts!();
+        match (updater.xid.outcome(), updater.ending) {
+            (Outcome::Aborted, _) => break,
+            (Outcome::Running, _) => {
+                wait_for(table, row, updater.xid, wait, pg_sys::XLTW_Oper::XLTW_FetchUpdated)
+                    .map_err(|_| TM_Result::TM_WouldBlock)?;
+            }
+            (_, Ending::MovedToOtherPartition) => fail(
+                PgSqlErrorCode::ERRCODE_T_R_SERIALIZATION_FAILURE,
+                "tuple to be locked was already moved to another partition due to concurrent update",
+            ),
+            (_, ending) => row = ending.successor(row).ok_or(TM_Result::TM_Deleted)?,
+        }
+    }
+    Ok(row)
+}

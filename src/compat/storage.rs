@@ -1,0 +1,185 @@
+//! Buffers, files, transactions and statistics across PostgreSQL majors.
+//!
+//! Every function takes valid arguments: open relations, pinned buffers, live descriptors.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use pgrx::pg_sys::{self, ForkNumber, Relation};
+
+#[cfg(not(feature = "pg15"))]
+pub type FileLocator = pg_sys::RelFileLocator;
+#[cfg(feature = "pg15")]
+pub type FileLocator = pg_sys::RelFileNode;
+
+#[inline]
+pub unsafe fn attributes<'a>(descriptor: pg_sys::TupleDesc) -> &'a [pg_sys::FormData_pg_attribute] {
+    // SAFETY: a descriptor ends with `natts` attributes, which from 18 on follow as many compact ones.
+    unsafe {
+        let count = (*descriptor).natts as usize;
+        cfg_select! {
+            feature = "pg18" => std::slice::from_raw_parts((*descriptor).compact_attrs.as_ptr().add(count).cast(), count),
+            _ => (*descriptor).attrs.as_slice(count),
+        }
+    }
+}
+
+/// The subtransaction that created the relation or first gave it a new file, or zero.
+#[inline]
+pub unsafe fn file_creator(relation: Relation) -> pg_sys::SubTransactionId {
+    // SAFETY: see the module.
+    let relation = unsafe { &*relation };
+    relation.rd_createSubid.max(cfg_select! {
+        feature = "pg15" => relation.rd_firstRelfilenodeSubid,
+        _ => relation.rd_firstRelfilelocatorSubid,
+    })
+}
+
+pub unsafe fn create_file(locator: FileLocator, persistence: std::ffi::c_char) -> pg_sys::SMgrRelation {
+    // SAFETY: see the module.
+    unsafe { pg_sys::RelationCreateStorage(locator, persistence, true) }
+}
+
+/// The caller holds the extension lock, and `blocks` starts at the file's end.
+pub unsafe fn append_zeroed_blocks(relation: Relation, blocks: Range<u32>) {
+    // SAFETY: see the module. A zeroed page is a valid one, which needs no checksum.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => {
+                let mut page = [0u64; pg_sys::BLCKSZ as usize / 8];
+                for block in blocks {
+                    pg_sys::smgrextend(pg_sys::RelationGetSmgr(relation), ForkNumber::MAIN_FORKNUM, block, page.as_mut_ptr().cast(), false);
+                }
+            }
+            _ => {
+                if !blocks.is_empty() {
+                    pg_sys::smgrzeroextend(pg_sys::RelationGetSmgr(relation), ForkNumber::MAIN_FORKNUM, blocks.start, blocks.len() as i32, false);
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+pub unsafe fn lock_buffer(buffer: pg_sys::Buffer, is_exclusive: bool) {
+    let mode = if is_exclusive { pg_sys::BUFFER_LOCK_EXCLUSIVE } else { pg_sys::BUFFER_LOCK_SHARE };
+    // SAFETY: see the module.
+    unsafe { pg_sys::LockBuffer(buffer, mode as _) }
+}
+
+#[inline]
+pub unsafe fn set_page_lsn(page: *mut pg_sys::PageHeaderData, position: pg_sys::XLogRecPtr) {
+    // SAFETY: see the module.
+    unsafe {
+        (*page).pd_lsn = pg_sys::PageXLogRecPtr { xlogid: (position >> 32) as u32, xrecoff: position as u32 }
+    }
+}
+
+/// Zeroed first, because its padding goes into the WAL.
+pub unsafe fn conflict_record(relation: Relation, newest: u64) -> MaybeUninit<pg_sys::xl_btree_reuse_page> {
+    let mut record = MaybeUninit::<pg_sys::xl_btree_reuse_page>::zeroed();
+    let (fields, horizon) = (record.as_mut_ptr(), pg_sys::FullTransactionId { value: newest });
+    // SAFETY: see the module. All zeroes is a valid record.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => ((*fields).node, (*fields).latestRemovedFullXid) = ((*relation).rd_node, horizon),
+            _ => ((*fields).locator, (*fields).snapshotConflictHorizon) = ((*relation).rd_locator, horizon),
+        }
+    }
+    record
+}
+
+pub unsafe fn oldest_xmin(relation: Relation) -> pg_sys::TransactionId {
+    // SAFETY: see the module.
+    unsafe { pg_sys::GetOldestNonRemovableTransactionId(relation) }
+}
+
+/// Whether every snapshot sees `xid` as finished. It may say no for a while after that has become true.
+pub unsafe fn is_removable(relation: Relation, xid: pg_sys::TransactionId) -> bool {
+    // SAFETY: see the module.
+    unsafe { pg_sys::GlobalVisCheckRemovableXid(relation, xid) }
+}
+
+pub unsafe fn is_behind_every_snapshot(relation: Relation, xid: u64) -> bool {
+    // SAFETY: see the module.
+    unsafe { pg_sys::GlobalVisCheckRemovableFullXid(relation, pg_sys::FullTransactionId { value: xid }) }
+}
+
+pub unsafe fn holds_exclusive_lock(relation: Relation) -> bool {
+    // SAFETY: see the module.
+    unsafe { pg_sys::CheckRelationLockedByMe(relation, pg_sys::AccessExclusiveLock as _, false) }
+}
+
+pub unsafe fn try_lock_tuple(
+    relation: Relation,
+    tid: pg_sys::ItemPointer,
+    mode: pg_sys::LOCKMODE,
+    _is_error: bool,
+) -> bool {
+    // SAFETY: see the module.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => pg_sys::ConditionalLockTuple(relation, tid, mode, _is_error && pg_sys::log_lock_failures),
+            _ => pg_sys::ConditionalLockTuple(relation, tid, mode),
+        }
+    }
+}
+
+pub unsafe fn has_transaction_ended(xid: pg_sys::TransactionId, _is_error: bool) -> bool {
+    // SAFETY: any id may be asked about.
+    unsafe {
+        cfg_select! {
+            feature = "pg18" => pg_sys::ConditionalXactLockTableWait(xid, _is_error && pg_sys::log_lock_failures),
+            _ => pg_sys::ConditionalXactLockTableWait(xid),
+        }
+    }
+}
+
+pub unsafe fn published_actions(relation: Relation) -> pg_sys::PublicationActions {
+    let mut description = pg_sys::PublicationDesc::default();
+    // SAFETY: see the module.
+    unsafe { pg_sys::RelationBuildPublicationDesc(relation, &mut description) };
+    description.pubactions
+}
+
+/// Adds to a counter of `pg_stat_user_tables`, which was named differently before 16.
+macro_rules! count {
+    ($relation:ident, $name:ident, $old_name:ident, $amount:expr) => {
+        // SAFETY: see the module. The counters exist once they are associated.
+        unsafe {
+            if (*$relation).pgstat_info.is_null() && (*$relation).pgstat_enabled {
+                pg_sys::pgstat_assoc_relation($relation);
+            }
+            if let Some(status) = (*$relation).pgstat_info.as_mut() {
+                cfg_select! {
+                    feature = "pg15" => status.t_counts.$old_name += $amount,
+                    _ => status.counts.$name += $amount,
+                }
+            }
+        }
+    };
+}
+
+pub unsafe fn count_scan(relation: Relation) {
+    count!(relation, numscans, t_numscans, 1);
+}
+
+#[inline]
+pub unsafe fn count_returned(relation: Relation, row_count: usize) {
+    count!(relation, tuples_returned, t_tuples_returned, row_count as i64);
+}
+
+#[inline]
+pub unsafe fn count_fetched(relation: Relation) {
+    count!(relation, tuples_fetched, t_tuples_fetched, 1);
+}
+
+pub unsafe fn count_update(relation: Relation) {
+    // SAFETY: see the module.
+    unsafe {
+        cfg_select! {
+            feature = "pg15" => pg_sys::pgstat_count_heap_update(relation, false),
+            _ => pg_sys::pgstat_count_heap_update(relation, false, true),
+        }
+    }
+}

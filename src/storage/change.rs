@@ -1,0 +1,122 @@
+//! Atomic, WAL-logged changes to pages.
+//!
+//! The records are PostgreSQL's generic ones, which any server replays without this library. They are
+//! built by hand because `GenericXLog` copies and compares whole pages, too slow for every row.
+
+use pgrx::pg_sys;
+
+use super::page::{BODY_OFFSET, PAGE_SIZE, Page, PageImage, Stored};
+use super::table::Table;
+use super::xid::FullXid;
+use crate::compat;
+
+/// What happens to one page.
+pub enum Change {
+    /// Fragments as generic replay reads them: offset, length, bytes. None may lie in the page's hole.
+    Patch(Vec<u8>),
+    Replace(Box<PageImage>),
+}
+
+impl Change {
+    pub fn replace(image: PageImage) -> Self {
+        Self::Replace(Box::new(image))
+    }
+
+    pub fn apply_to(self, page: &mut Page) {
+        apply([(page, self)]);
+    }
+}
+
+/// Collects the fragments of a `Change::Patch`.
+pub struct Patch<'a> {
+    page: &'a Page,
+    fragments: Vec<u8>,
+}
+
+impl<'a> Patch<'a> {
+    pub fn of(page: &'a Page) -> Self {
+        Self { page, fragments: Vec::with_capacity(128) }
+    }
+
+    /// Overwrites bytes from `offset` in the page, logging only the stretch that differs.
+    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
+        let old = &self.page.bytes()[offset..offset + bytes.len()];
+        if old == bytes {
+            return;
+        }
+        let differs = |(old, new): (&u8, &u8)| old != new;
+        let first = old.iter().zip(bytes).position(differs).unwrap_or(0);
+        let last = old.iter().zip(bytes).rposition(differs).unwrap_or(0);
+        self.fragments.extend_from_slice(&((offset + first) as u16).to_ne_bytes());
+        self.fragments.extend_from_slice(&((last + 1 - first) as u16).to_ne_bytes());
+        self.fragments.extend_from_slice(&bytes[first..=last]);
+    }
+
+    pub fn finish(self) -> Change {
+        Change::Patch(self.fragments)
+    }
+
+    /// The change that makes `value` the start of the page's body.
+    pub fn to(page: &'a Page, value: &impl Stored) -> Change {
+        let mut patch = Self::of(page);
+        patch.put(BODY_OFFSET, value.as_bytes());
+        patch.finish()
+    }
+}
+
+/// Changes write-locked pages as one. Replay locks them in the order given, so that must be the lock order.
+pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
+    const { assert!(N <= pg_sys::XLR_NORMAL_MAX_BLOCK_ID as usize) };
+    let needs_wal = changes[0].0.table().needs_wal();
+    // SAFETY: the pages are pinned and write-locked, and borrowed mutably so that nothing views them.
+    // `Patch::put` checked every fragment's bounds. Nothing in the critical section allocates or panics.
+    unsafe {
+        pg_sys::CritSectionCount += 1;
+        for (page, change) in &mut changes {
+            let (buffer, mut bytes) = page.raw();
+            match change {
+                Change::Patch(fragments) => patch(bytes.as_mut(), fragments),
+                Change::Replace(image) => bytes.as_mut().copy_from_slice(&image.0),
+            }
+            pg_sys::MarkBufferDirty(buffer);
+        }
+        if needs_wal {
+            pg_sys::XLogBeginInsert();
+            for (id, (page, change)) in (0..).zip(&mut changes) {
+                let force = if matches!(change, Change::Replace(_)) { pg_sys::REGBUF_FORCE_IMAGE } else { 0 };
+                pg_sys::XLogRegisterBuffer(id, page.raw().0, (pg_sys::REGBUF_STANDARD | force) as u8);
+                if let Change::Patch(fragments) = change {
+                    pg_sys::XLogRegisterBufData(id, fragments.as_mut_ptr().cast(), fragments.len() as _);
+                }
+            }
+            let position = pg_sys::XLogInsert(pg_sys::RmgrIds::RM_GENERIC_ID as u8, 0);
+            for (page, _) in &mut changes {
+                compat::storage::set_page_lsn(page.raw().1.as_ptr().cast(), position);
+            }
+        }
+        pg_sys::CritSectionCount -= 1;
+    }
+}
+
+fn patch(page: &mut [u8; PAGE_SIZE], mut fragments: &[u8]) {
+    while let [a, b, c, d, rest @ ..] = fragments {
+        let (bytes, rest) = rest.split_at(u16::from_ne_bytes([*c, *d]).into());
+        page[u16::from_ne_bytes([*a, *b]).into()..][..bytes.len()].copy_from_slice(bytes);
+        fragments = rest;
+    }
+}
+
+/// Makes standbys end the queries whose snapshots might not see `newest` as finished.
+///
+/// Generic records raise no conflict, so this borrows the btree's record that does nothing else.
+pub fn log_standby_conflict(table: Table, newest: FullXid) {
+    if table.needs_wal() {
+        // SAFETY: the relation is open, and the record outlives its insertion.
+        unsafe {
+            let mut record = compat::storage::conflict_record(table.relation(), newest);
+            pg_sys::XLogBeginInsert();
+            pg_sys::XLogRegisterData(record.as_mut_ptr().cast(), size_of_val(&record) as _);
+            pg_sys::XLogInsert(pg_sys::RmgrIds::RM_BTREE_ID as u8, pg_sys::XLOG_BTREE_REUSE_PAGE as u8);
+        }
+    }
+}

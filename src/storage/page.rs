@@ -1,0 +1,209 @@
+//! Pages in shared buffers.
+//!
+//! Every page has PostgreSQL's standard header, then a tag that says what it is, then a body.
+
+use std::ptr::{NonNull, null_mut};
+
+use pgrx::pg_sys;
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::table::Table;
+
+pub const PAGE_SIZE: usize = pg_sys::BLCKSZ as usize;
+/// Where `pd_lower` is. `pd_upper` follows it.
+pub const HOLE_OFFSET: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_lower);
+const TAG_OFFSET: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
+pub const BODY_OFFSET: usize = TAG_OFFSET + size_of::<Tag>();
+pub const BODY_SIZE: usize = PAGE_SIZE - BODY_OFFSET;
+
+/// A struct that is stored as it is.
+pub trait Stored: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned {}
+impl<T: FromBytes + IntoBytes + Immutable + KnownLayout + Unaligned> Stored for T {}
+
+/// Declares a struct of little-endian fields that is stored as it is.
+macro_rules! stored {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, PartialEq)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[derive(zerocopy::KnownLayout, zerocopy::Unaligned)]
+        #[repr(C)]
+        $item
+    )*};
+}
+pub(super) use stored;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PageKind {
+    Meta = 1,
+    Directory = 2,
+    RowState = 3,
+    FreeSpace = 4,
+    Tail = 5,
+    Stripe = 6,
+    RowMask = 7,
+    Unused = 8,
+}
+
+stored! {
+    pub struct Tag {
+        kind: U32,
+        /// The low bits of the id of the stripe that the page is part of, else zero.
+        owner: U32,
+    }
+}
+
+impl PageKind {
+    pub fn owned_by(self, stripe_id: u64) -> Tag {
+        Tag { kind: (self as u32).into(), owner: (stripe_id as u32).into() }
+    }
+
+    pub fn tag(self) -> Tag {
+        self.owned_by(0)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// A pinned and locked buffer.
+pub struct Page {
+    table: Table,
+    block: u32,
+    buffer: pg_sys::Buffer,
+    bytes: NonNull<[u8; PAGE_SIZE]>,
+}
+
+impl Page {
+    /// Locks a page that has to carry `tag`.
+    pub fn open(table: Table, block: u32, tag: Tag, access: Access) -> Self {
+        Self::open_any(table, block, access).expect(tag)
+    }
+
+    pub fn open_any(table: Table, block: u32, access: Access) -> Self {
+        // SAFETY: `pin` returns a pinned buffer of this block.
+        unsafe { Self::lock(table, block, pin(table, block, pg_sys::ReadBufferMode::RBM_NORMAL), access) }
+    }
+
+    /// Locks a page for being overwritten, without reading it from disk.
+    pub fn claim(table: Table, block: u32) -> Self {
+        let buffer = pin(table, block, pg_sys::ReadBufferMode::RBM_ZERO_AND_LOCK);
+        Self { table, block, buffer, bytes: address(buffer) }
+    }
+
+    /// # Safety
+    /// `buffer` holds `block` of `table`, and the caller hands over its pin.
+    pub unsafe fn lock(table: Table, block: u32, buffer: pg_sys::Buffer, access: Access) -> Self {
+        // SAFETY: the buffer is pinned.
+        unsafe { crate::compat::storage::lock_buffer(buffer, access == Access::Write) };
+        Self { table, block, buffer, bytes: address(buffer) }
+    }
+
+    pub fn expect(self, tag: Tag) -> Self {
+        if !self.has(tag) {
+            self.damaged("it is not the page that its owner refers to");
+        }
+        self
+    }
+
+    pub fn has(&self, tag: Tag) -> bool {
+        self.bytes()[TAG_OFFSET..BODY_OFFSET] == *tag.as_bytes()
+    }
+
+    pub fn table(&self) -> Table {
+        self.table
+    }
+
+    pub fn block(&self) -> u32 {
+        self.block
+    }
+
+    pub fn bytes(&self) -> &[u8; PAGE_SIZE] {
+        // SAFETY: the pin keeps the page in place, and the lock keeps other backends from changing it.
+        unsafe { self.bytes.as_ref() }
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.bytes()[BODY_OFFSET..]
+    }
+
+    pub fn view<T: Stored>(&self) -> &T {
+        T::ref_from_prefix(self.body()).expect("a stored struct fits a page").0
+    }
+
+    /// `pd_lower..pd_upper`, the unused middle of the page.
+    pub fn hole(&self) -> std::ops::Range<usize> {
+        let bound = |offset: usize| u16::from_ne_bytes([self.bytes()[offset], self.bytes()[offset + 1]]);
+        bound(HOLE_OFFSET).into()..bound(HOLE_OFFSET + 2).into()
+    }
+
+    /// For `Change`, the only code that writes to a page.
+    pub(super) fn raw(&mut self) -> (pg_sys::Buffer, NonNull<[u8; PAGE_SIZE]>) {
+        (self.buffer, self.bytes)
+    }
+
+    pub fn damaged(&self, cause: &str) -> ! {
+        self.table.damaged(self.block, cause)
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        // An error has reset the interrupt counters that unlocking relies on. Abort releases the buffer.
+        if !std::thread::panicking() {
+            // SAFETY: this guard owns one pin and the lock.
+            unsafe { pg_sys::UnlockReleaseBuffer(self.buffer) };
+        }
+    }
+}
+
+fn pin(table: Table, block: u32, mode: pg_sys::ReadBufferMode::Type) -> pg_sys::Buffer {
+    if block == pg_sys::InvalidBlockNumber {
+        // To the buffer manager this number is a request to extend the file.
+        table.damaged(block, "there is no such block");
+    }
+    // SAFETY: the relation is open. A block past the file's end raises an error.
+    unsafe {
+        pg_sys::ReadBufferExtended(
+            table.relation(),
+            pg_sys::ForkNumber::MAIN_FORKNUM,
+            block,
+            mode,
+            null_mut(),
+        )
+    }
+}
+
+/// PostgreSQL's `BufferGetBlock`, without the cost of a guarded call.
+fn address(buffer: pg_sys::Buffer) -> NonNull<[u8; PAGE_SIZE]> {
+    // SAFETY: a pinned buffer's number indexes the local or the shared pool, by its sign.
+    let start: *mut u8 = unsafe {
+        if buffer < 0 {
+            (*pg_sys::LocalBufferBlockPointers.add((-buffer - 1) as usize)).cast()
+        } else {
+            pg_sys::BufferBlocks.add((buffer - 1) as usize * PAGE_SIZE).cast()
+        }
+    };
+    NonNull::new(start.cast()).expect("a buffer has an address")
+}
+
+/// A whole page, prepared outside the buffer pool.
+#[repr(C, align(8))]
+pub struct PageImage(pub [u8; PAGE_SIZE]);
+
+impl PageImage {
+    /// A page whose body starts with `body`. The rest is a hole, which takes no room in the WAL.
+    pub fn new(tag: Tag, body: &[u8]) -> Self {
+        let mut image = Self([0; PAGE_SIZE]);
+        // SAFETY: the image is an aligned page.
+        unsafe { pg_sys::PageInit(image.0.as_mut_ptr().cast(), PAGE_SIZE, 0) };
+        let end = BODY_OFFSET + body.len();
+        image.0[HOLE_OFFSET..HOLE_OFFSET + 2].copy_from_slice(&(end as u16).to_ne_bytes());
+        image.0[TAG_OFFSET..BODY_OFFSET].copy_from_slice(tag.as_bytes());
+        image.0[BODY_OFFSET..end].copy_from_slice(body);
+        image
+    }
+}

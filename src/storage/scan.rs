@@ -1,0 +1,269 @@
+//! Scans in row-number order. A scan's place is a number, so packing may move rows under it.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use pgcolumnar_format::{ColumnBuffer, RowMask};
+use pgrx::{PgSqlErrorCode, pg_sys};
+
+use super::directory::{self, Container};
+use super::meta::Meta;
+use super::span::{Content, Span};
+use super::stripe::{SegmentSize, Stripe, push_checked};
+use super::table::{Table, fail};
+use super::values::ColumnType;
+use super::visibility::Viewer;
+use super::write;
+use crate::compat;
+
+/// Tail pages are read this many at a time: enough to vectorize, few enough to stay in the CPU's cache.
+pub const TAIL_PAGES_PER_SPAN: usize = 32;
+/// A parallel scan hands out tail rows this many at a time.
+const TAIL_ROWS_PER_CLAIM: u64 = 4096;
+
+/// Where the processes of a parallel scan take their next rows from.
+#[repr(C)]
+#[derive(Default)]
+pub struct SharedCursor {
+    next_row: AtomicU64,
+}
+
+impl SharedCursor {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn reset(&self) {
+        self.next_row.store(0, Ordering::SeqCst);
+    }
+
+    fn claim(&self, table: Table, end: u64) -> Option<Range<u64>> {
+        loop {
+            let start = self.next_row.load(Ordering::SeqCst);
+            let claimed_end = match directory::first_run(table, start..end)? {
+                (rows, Container::Tail { .. }) => end.min(rows.start + TAIL_ROWS_PER_CLAIM),
+                (rows, _) => rows.end,
+            };
+            if self.next_row.compare_exchange(start, claimed_end, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+            {
+                return Some(start..claimed_end);
+            }
+        }
+    }
+}
+
+/// A span, and which of its container's positions the scan does not return.
+pub struct Batch {
+    pub span: Span,
+    pub hidden: RowMask,
+}
+
+pub struct TableScan {
+    viewer: Viewer,
+    /// Later rows were inserted after the scan began.
+    end: u64,
+    /// What is left of the table, or of the last claim.
+    pub remaining: Range<u64>,
+    shared: *const SharedCursor,
+}
+
+impl TableScan {
+    /// # Safety
+    /// `relation` is columnar, and both it and `snapshot` outlive the scan and its pieces.
+    pub unsafe fn begin(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot) -> Self {
+        // SAFETY: by the caller's promise.
+        unsafe { Self::begin_shared(relation, snapshot, std::ptr::null()) }
+    }
+
+    /// # Safety
+    /// As for `begin`. `shared` is null or outlives the scan.
+    pub unsafe fn begin_shared(
+        relation: pg_sys::Relation,
+        snapshot: pg_sys::Snapshot,
+        shared: *const SharedCursor,
+    ) -> Self {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            pg_sys::PredicateLockRelation(relation, snapshot);
+            compat::storage::count_scan(relation);
+            Self::unrecorded(Viewer::new(Table::new(relation), snapshot), shared)
+        }
+    }
+
+    /// A scan that takes no predicate lock and does not count as a sequential scan.
+    ///
+    /// # Safety
+    /// `shared` is null or outlives the scan.
+    pub unsafe fn unrecorded(viewer: Viewer, shared: *const SharedCursor) -> Self {
+        if !viewer.is_mvcc() {
+            write::flush_table(viewer.table());
+        }
+        let end = Meta::read(viewer.table()).map_or(0, |meta| meta.next_row.get());
+        Self { viewer, end, remaining: 0..if shared.is_null() { end } else { 0 }, shared }
+    }
+
+    pub fn viewer(&self) -> Viewer {
+        self.viewer
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// The next span, whatever the snapshot sees of it.
+    pub fn next_span(&mut self) -> Option<Span> {
+        let table = self.viewer.table();
+        loop {
+            if let Some(span) =
+                self.complete(|| Span::first(table, self.remaining.clone(), TAIL_PAGES_PER_SPAN))
+            {
+                self.remaining.start = span.rows.end;
+                return Some(span);
+            }
+            self.remaining.start = self.remaining.end;
+            // SAFETY: by the promise given when the scan began.
+            self.remaining = unsafe { self.shared.as_ref() }?.claim(table, self.end)?;
+        }
+    }
+
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        self.next_span().map(|span| self.batch(span))
+    }
+
+    /// For scanning backwards. It leaves the scan's own place alone.
+    pub fn last_batch(&self, rows: Range<u64>) -> Option<Batch> {
+        self.complete(|| Span::last(self.viewer.table(), rows.clone())).map(|span| self.batch(span))
+    }
+
+    /// Reads a span, after writing out the rows of it that are visible but still in our own buffer.
+    fn complete(&self, read: impl Fn() -> Option<Span>) -> Option<Span> {
+        let lacks_rows = |span: &Span| {
+            matches!(span.content, Content::Reserved(origin)
+                if self.viewer.is_mvcc() && self.viewer.sees_insertion(origin))
+        };
+        let span = read()?;
+        if !lacks_rows(&span) {
+            return Some(span);
+        }
+        let table = self.viewer.table();
+        write::flush_table(table);
+        read().inspect(|span| {
+            if lacks_rows(span) {
+                let message =
+                    format!("rows {:?} of table \"{}\" were never written", span.rows, table.name());
+                fail(PgSqlErrorCode::ERRCODE_DATA_CORRUPTED, message);
+            }
+        })
+    }
+
+    /// Any snapshot but an MVCC one has to be asked row by row.
+    fn batch(&self, span: Span) -> Batch {
+        let hidden = if self.viewer.is_mvcc() { self.viewer.hidden(&span) } else { span.absent() };
+        Batch { span, hidden }
+    }
+
+    /// The next rows that the snapshot sees. It must be an MVCC one.
+    pub fn next_piece(&mut self) -> Option<Piece> {
+        assert!(self.viewer.is_mvcc());
+        let table = self.viewer.table();
+        loop {
+            let Batch { span, hidden } = self.next_batch()?;
+            let hidden_count = hidden.count();
+            if hidden_count == hidden.row_count() {
+                continue;
+            }
+            // SAFETY: the relation is open.
+            unsafe { compat::storage::count_returned(table.relation(), hidden.row_count() - hidden_count) };
+            return Some(match span.content {
+                Content::Stripe { stripe, .. } => {
+                    Piece::Stripe(StripePiece { table, stripe, hidden: (hidden_count > 0).then_some(hidden) })
+                }
+                _ => {
+                    let positions = span.positions().filter(|&position| !hidden.contains(position)).collect();
+                    Piece::Tail(TailPiece { span, positions })
+                }
+            });
+        }
+    }
+}
+
+/// Rows for the engine. A piece holds no pin or lock, and stays readable for as long as its snapshot lasts.
+pub enum Piece {
+    Stripe(StripePiece),
+    Tail(TailPiece),
+}
+
+pub struct StripePiece {
+    table: Table,
+    stripe: Rc<Stripe>,
+    hidden: Option<RowMask>,
+}
+
+impl StripePiece {
+    pub fn row_count(&self) -> usize {
+        self.stripe.row_count()
+    }
+
+    pub fn group_row_count(&self) -> usize {
+        self.stripe.group_row_count()
+    }
+
+    /// `None` if every row is visible.
+    pub fn hidden(&self) -> Option<&RowMask> {
+        self.hidden.as_ref()
+    }
+
+    /// `None` for a column that was added later, and so has its missing value.
+    pub fn column(&self, attribute_index: usize) -> Option<SegmentSize> {
+        self.stripe.segment_size(attribute_index)
+    }
+
+    pub fn read(&self, attribute_index: usize, offset: usize, into: &mut [u8]) {
+        self.stripe.read_segment(self.table, attribute_index, offset, into);
+    }
+
+    pub fn row_number(&self, position: usize) -> u64 {
+        self.stripe.row_number(self.table, position)
+    }
+
+    /// The block to name if the stripe's bytes turn out to be damaged.
+    pub fn block(&self) -> u32 {
+        self.stripe.address().block
+    }
+}
+
+/// Visible rows only.
+pub struct TailPiece {
+    span: Span,
+    positions: Vec<usize>,
+}
+
+impl TailPiece {
+    pub fn row_count(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// Decodes each row once for all of the columns, which may be in any order but must differ.
+    pub fn columns(&self, attribute_indexes: &[usize]) -> Vec<ColumnBuffer> {
+        let table = self.span.table;
+        let new_column =
+            |&index: &usize| ColumnBuffer::new(ColumnType::of(&table.attributes()[index]).kind());
+        let mut columns: Vec<_> = attribute_indexes.iter().map(new_column).collect();
+        let mut ascending: Vec<_> = (0..columns.len()).collect();
+        ascending.sort_unstable_by_key(|&column| attribute_indexes[column]);
+        for &position in &self.positions {
+            let (data, mut visited) = (self.span.data(position), 0);
+            data.visit(table, ascending.iter().map(|&column| attribute_indexes[column]), |_, value| {
+                let pushed = push_checked(&mut columns[ascending[visited]], value);
+                pushed.unwrap_or_else(|error| table.failed(data.block(), error));
+                visited += 1;
+            });
+        }
+        columns
+    }
+
+    pub fn row_number(&self, position: usize) -> u64 {
+        self.span.row_number(self.positions[position])
+    }
+}

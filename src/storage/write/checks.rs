@@ -1,0 +1,59 @@
+//! What a table's indexes and publications demand of a write.
+
+use pgrx::{PgList, PgSqlErrorCode, pg_sys};
+
+use crate::compat;
+use crate::storage::table::{Table, fail_with_hint};
+
+/// Whether another backend's constraint check may have to read our rows' values, not only wait for us.
+pub fn has_index_reading_rows(table: Table) -> bool {
+    // SAFETY: the relation is open, and its lock keeps its indexes in the catalog.
+    unsafe {
+        let indexes = PgList::<pg_sys::Oid>::from_pg(pg_sys::RelationGetIndexList(table.relation()));
+        let reads_rows = indexes.iter_oid().any(|oid| {
+            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as _, oid.into());
+            // DROP INDEX CONCURRENTLY may have finished with it.
+            !tuple.is_null() && {
+                let index = &*pg_sys::GETSTRUCT(tuple).cast::<pg_sys::FormData_pg_index>();
+                let has_expression = index.indkey.values.as_slice(index.indnatts as usize).contains(&0);
+                let reads_rows = index.indisexclusion || (index.indisunique && has_expression);
+                pg_sys::ReleaseSysCache(tuple);
+                reads_rows
+            }
+        });
+        pg_sys::list_free(indexes.into_pg());
+        reads_rows
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// Logical decoding skips our WAL records, so a subscriber would silently miss the change.
+#[inline]
+pub fn refuse_if_published(table: Table, action: Action) {
+    // SAFETY: only this thread touches the setting.
+    if unsafe { pg_sys::wal_level } < pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
+        || table.class().relrewrite != pg_sys::InvalidOid
+    {
+        return;
+    }
+    // SAFETY: the relation is open.
+    let published = unsafe { compat::storage::published_actions(table.relation()) };
+    let is_published = match action {
+        Action::Insert => published.pubinsert,
+        Action::Update => published.pubupdate,
+        Action::Delete => published.pubdelete,
+    };
+    if is_published {
+        fail_with_hint(
+            PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!("cannot change columnar table \"{}\" because it is part of a publication", table.name()),
+            "Remove the table from the publication, or convert it to heap.",
+        );
+    }
+}

@@ -1,0 +1,165 @@
+//! This backend's writers, one for each table, and when their buffers are written out.
+//!
+//! A buffer may outlive its command. It is flushed before anything needs its rows on disk: a scan, another
+//! command's insert, a change of the table's file, parallel workers, and commit. Abort discards it.
+
+mod checks;
+mod writer;
+
+use std::cell::RefCell;
+
+pub use checks::{Action, refuse_if_published};
+use hashbrown::HashMap;
+use pgrx::pg_sys;
+pub use writer::Expect;
+use writer::Writer;
+
+use super::maintain;
+use super::stripe::StripeBuilder;
+use super::table::Table;
+use super::values::Datums;
+use super::xid::Origin;
+
+/// For the stripes that are filling, in all tables together. One more may be with the helpers.
+const BUFFER_LIMIT_BYTES: usize = StripeBuilder::SIZE_LIMIT + (32 << 20);
+
+#[derive(Default)]
+struct Writers {
+    by_table: HashMap<pg_sys::Oid, Writer>,
+    /// At least what the filling stripes take.
+    buffered_bytes: usize,
+    /// The table whose stripe was last handed to the helpers.
+    encoding_table: Option<pg_sys::Oid>,
+}
+
+thread_local! {
+    static WRITERS: RefCell<Writers> = RefCell::default();
+}
+
+/// Stores a row and returns its number.
+#[inline]
+pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
+    let oid = table.oid();
+    if WRITERS.with_borrow(|writers| writers.by_table.get(&oid).is_some_and(|writer| writer.origin != origin))
+    {
+        finish_table(table);
+    }
+    WRITERS.with_borrow_mut(|writers| {
+        let writer = writers.by_table.entry(oid).or_insert_with(|| Writer::new(origin));
+        writer.is_update |= matches!(action, Action::Update);
+        let bytes_before = writer.buffered_bytes();
+        let row = writer.insert(table, datums, expect);
+        writers.buffered_bytes =
+            (writers.buffered_bytes + writer.buffered_bytes()).saturating_sub(bytes_before);
+        if writer.is_encoding()
+            && let Some(other) = writers.encoding_table.replace(oid).filter(|&other| other != oid)
+        {
+            writers.with_writer(other, Writer::finish_encoding);
+        }
+        if writers.buffered_bytes > BUFFER_LIMIT_BYTES {
+            writers.make_room();
+        }
+        row
+    })
+}
+
+impl Writers {
+    /// A dropped table keeps its buffer until the transaction ends, since a savepoint may bring it back.
+    fn with_writer(&mut self, oid: pg_sys::Oid, action: impl FnOnce(&mut Writer, Table)) {
+        if let Some(writer) = self.by_table.get_mut(&oid).filter(|writer| writer.has_buffer()) {
+            with_table(oid, |table| action(writer, table));
+        }
+    }
+
+    /// Flushes the largest buffers until a quarter of the budget is free.
+    #[cold]
+    fn make_room(&mut self) {
+        let mut sizes: Vec<_> =
+            self.by_table.iter().map(|(&oid, writer)| (writer.buffered_bytes(), oid)).collect();
+        sizes.sort_unstable_by_key(|&(bytes, _)| bytes);
+        self.buffered_bytes = sizes.iter().map(|&(bytes, _)| bytes).sum();
+        while let Some((bytes, oid)) =
+            sizes.pop().filter(|_| self.buffered_bytes > BUFFER_LIMIT_BYTES / 4 * 3)
+        {
+            self.with_writer(oid, Writer::flush);
+            self.buffered_bytes -= bytes;
+        }
+    }
+}
+
+/// Opens a table that this transaction has written to, unless it has dropped it since.
+fn with_table<R>(oid: pg_sys::Oid, action: impl FnOnce(Table) -> R) -> Option<R> {
+    // SAFETY: the write's lock is still held. The relation stays open for the action, or until abort.
+    unsafe {
+        let relation = pg_sys::try_relation_open(oid, pg_sys::NoLock as _);
+        if relation.is_null() {
+            return None;
+        }
+        let result = super::is_columnar(relation).then(|| action(Table::new(relation)));
+        pg_sys::relation_close(relation, pg_sys::NoLock as _);
+        result
+    }
+}
+
+pub fn with_buffered_row<R>(
+    table: Table,
+    row: u64,
+    action: impl FnOnce(&StripeBuilder, usize) -> R,
+) -> Option<R> {
+    WRITERS.with_borrow(|writers| {
+        let (builder, position) = writers.by_table.get(&table.oid())?.buffered_row(row)?;
+        Some(action(builder, position))
+    })
+}
+
+pub fn flush_table(table: Table) {
+    WRITERS
+        .with_borrow_mut(|writers| writers.by_table.get_mut(&table.oid()).map(|writer| writer.flush(table)));
+}
+
+/// Ends the table's writer, and packs the tail if that writer has made it long enough.
+pub fn finish_table(table: Table) {
+    flush_table(table);
+    let writer = WRITERS.with_borrow_mut(|writers| writers.by_table.remove(&table.oid()));
+    if writer.is_some_and(|writer| writer.should_pack) {
+        maintain::pack_recent(table);
+    }
+}
+
+/// Ends the writers of the commands from `first_cid` on.
+pub fn finish_commands(first_cid: u32) {
+    let mut due = Vec::new();
+    WRITERS.with_borrow_mut(|writers| {
+        writers.by_table.retain(|&oid, writer| {
+            let has_work = writer.has_buffer() || writer.should_pack;
+            if has_work && writer.origin.cid >= first_cid {
+                due.push(oid);
+            }
+            has_work || writer.origin.cid < first_cid
+        });
+    });
+    for oid in due {
+        with_table(oid, finish_table);
+    }
+}
+
+pub fn flush_all() {
+    WRITERS.with_borrow_mut(|writers| {
+        for oid in writers.by_table.keys().copied().collect::<Vec<_>>() {
+            writers.with_writer(oid, Writer::flush);
+        }
+    });
+}
+
+/// Forgets the writers of the subtransactions from `first` on.
+pub fn discard(first: pg_sys::SubTransactionId) {
+    WRITERS.with(|writers| {
+        // A FATAL error in the middle of a write gets here without unwinding, and the process is ending.
+        if let Ok(mut writers) = writers.try_borrow_mut() {
+            writers.by_table.retain(|_, writer| writer.subtransaction < first);
+            if writers.by_table.is_empty() {
+                (writers.buffered_bytes, writers.encoding_table) = (0, None);
+            }
+        }
+    });
+}

@@ -1,0 +1,222 @@
+//! The rows that one command inserts into one table.
+//!
+//! The first few go to the tail. If there are more, they are buffered by column under reserved numbers.
+
+use std::ops::Range;
+
+use pgcolumnar_format::{Value, row};
+use pgrx::pg_sys;
+
+use crate::api::options::Options;
+use crate::storage::directory::{self, Container, Directory};
+use crate::storage::maintain;
+use crate::storage::meta::{Meta, MetaPage};
+use crate::storage::stripe::{Encoding, StripeBuilder};
+use crate::storage::table::Table;
+use crate::storage::tail;
+use crate::storage::values::Datums;
+use crate::storage::xid::Origin;
+
+/// A command that writes this many rows or values is taken to be a large one.
+const LARGE_ROW_COUNT: usize = 512;
+const LARGE_VALUE_COUNT: usize = 4096;
+/// A reservation is at most this many times what the command has written, which bounds the numbers wasted.
+const RESERVATION_GROWTH: usize = 8;
+
+/// What the caller knows about the rows to come.
+#[derive(Clone, Copy)]
+pub enum Expect {
+    /// At least so many, this one included.
+    Rows(usize),
+    /// It is filling a new table.
+    Load,
+    /// Others may have to read this row before the command ends.
+    NoBuffering,
+}
+
+pub struct Writer {
+    pub origin: Origin,
+    pub subtransaction: pg_sys::SubTransactionId,
+    row_count: usize,
+    may_buffer: Option<bool>,
+    buffer: Option<Buffer>,
+    /// Whether the rows are new versions, which leave dead ones behind.
+    pub is_update: bool,
+    pub should_pack: bool,
+}
+
+struct Buffer {
+    options: Options,
+    filling: StripeBuilder,
+    /// The stripe before, which helpers encode while this one fills.
+    encoding: Option<Encoding>,
+    unused_rows: Range<u64>,
+}
+
+impl Writer {
+    pub fn new(origin: Origin) -> Self {
+        // SAFETY: a transaction is open.
+        let subtransaction = unsafe { pg_sys::GetCurrentSubTransactionId() };
+        Self {
+            origin,
+            subtransaction,
+            row_count: 0,
+            may_buffer: None,
+            buffer: None,
+            is_update: false,
+            should_pack: false,
+        }
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.as_ref().map_or(0, |buffer| buffer.filling.size_bytes())
+    }
+
+    pub fn is_encoding(&self) -> bool {
+        self.buffer.as_ref().is_some_and(|buffer| buffer.encoding.is_some())
+    }
+
+    pub fn has_buffer(&self) -> bool {
+        self.buffer.is_some()
+    }
+
+    pub fn buffered_row(&self, row: u64) -> Option<(&StripeBuilder, usize)> {
+        let buffer = self.buffer.as_ref()?;
+        let builders = [Some(&buffer.filling), buffer.encoding.as_ref().map(Encoding::builder)];
+        let builder = builders.into_iter().flatten().find(|builder| builder.rows().contains(&row))?;
+        Some((builder, (row - builder.rows().start) as usize))
+    }
+
+    /// Returns the row's number.
+    #[inline]
+    pub fn insert(&mut self, table: Table, datums: Datums, expect: Expect) -> u64 {
+        let is_large = match expect {
+            Expect::NoBuffering => false,
+            Expect::Load => true,
+            Expect::Rows(count) => {
+                let count = self.row_count + count;
+                self.buffer.is_some()
+                    || count > LARGE_ROW_COUNT
+                    || (count > 8 && count * datums.len() > LARGE_VALUE_COUNT)
+            }
+        };
+        self.row_count += 1;
+        if is_large && *self.may_buffer.get_or_insert_with(|| !super::checks::has_index_reading_rows(table)) {
+            self.insert_buffered(table, datums)
+        } else {
+            self.insert_directly(table, datums)
+        }
+    }
+
+    fn insert_directly(&mut self, table: Table, datums: Datums) -> u64 {
+        let mut values = Vec::with_capacity(256);
+        let fits = (0..datums.len()).all(|index| {
+            datums.with_value(index, |value| {
+                let size = if let Value::Bytes(bytes) = value { bytes.len() } else { 0 };
+                size <= tail::VALUES_SIZE_LIMIT && {
+                    row::push_value(&mut values, value);
+                    values.len() <= tail::VALUES_SIZE_LIMIT
+                }
+            })
+        });
+        if fits {
+            let (row, meta) = tail::append(table, self.origin, &values);
+            meta.inspect(|meta| self.note_growth(meta));
+            return row;
+        }
+        let row = directory::reserve(table, self.origin, 1).start;
+        let mut builder = StripeBuilder::new(table);
+        builder.begin_row(table, row, self.origin);
+        builder.push_datums(table, datums);
+        let meta = publish(table, Encoding::new(builder, Options::of(table).encode).start_helpers());
+        self.note_growth(&meta);
+        row
+    }
+
+    #[inline]
+    fn insert_buffered(&mut self, table: Table, datums: Datums) -> u64 {
+        let buffer = self.buffer.get_or_insert_with(|| Buffer {
+            options: Options::of(table),
+            filling: StripeBuilder::new(table),
+            encoding: None,
+            unused_rows: 0..0,
+        });
+        if buffer.filling.is_full(buffer.options.stripe_row_limit) {
+            buffer.seal(table);
+        }
+        if buffer.unused_rows.is_empty() {
+            let count = (self.row_count.max(LARGE_ROW_COUNT) * RESERVATION_GROWTH)
+                .min(buffer.options.stripe_row_limit - buffer.filling.row_count());
+            let reserved = directory::reserve(table, self.origin, count as u64);
+            // Another writer has taken the numbers in between, and a stripe's must be consecutive.
+            if buffer.filling.row_count() > 0 && reserved.start != buffer.filling.rows().end {
+                buffer.seal(table);
+            }
+            buffer.unused_rows = reserved;
+        }
+        let row = buffer.unused_rows.start;
+        buffer.filling.begin_row(table, row, self.origin);
+        buffer.filling.push_datums(table, datums);
+        buffer.unused_rows.start += 1;
+        row
+    }
+
+    /// Writes the stripe that is being encoded, if there is one.
+    pub fn finish_encoding(&mut self, table: Table) {
+        let Some(buffer) = &mut self.buffer else { return };
+        if let Some(meta) = buffer.publish(table) {
+            buffer.encoding = None;
+            self.note_growth(&meta);
+        }
+    }
+
+    /// Writes every buffered row. An error loses none, since the command that owns them may survive it.
+    pub fn flush(&mut self, table: Table) {
+        let Some(buffer) = &mut self.buffer else { return };
+        if buffer.filling.row_count() > 0 {
+            // A command that is made to flush small stripes is better off with the tail.
+            if buffer.filling.row_count() < LARGE_ROW_COUNT {
+                self.row_count = 0;
+            }
+            buffer.seal(table);
+        }
+        directory::release(table, buffer.unused_rows.clone());
+        buffer.unused_rows = 0..0;
+        self.finish_encoding(table);
+        self.buffer = None;
+    }
+
+    fn note_growth(&mut self, meta: &Meta) {
+        self.should_pack |= maintain::is_packing_due(meta, self.is_update);
+    }
+}
+
+impl Buffer {
+    /// Hands the filled rows to the helpers.
+    fn seal(&mut self, table: Table) {
+        self.publish(table);
+        let empty =
+            self.encoding.take().and_then(Encoding::recycle).unwrap_or_else(|| self.filling.emptied());
+        let filled = std::mem::replace(&mut self.filling, empty);
+        self.encoding.insert(Encoding::new(filled, self.options.encode)).start_helpers();
+    }
+
+    fn publish(&mut self, table: Table) -> Option<Meta> {
+        self.encoding.as_mut().map(|encoding| publish(table, encoding))
+    }
+}
+
+/// Puts a stripe in the place of its rows' reservation. That is one directory entry, so this is atomic.
+fn publish(table: Table, encoding: &mut Encoding) -> Meta {
+    let address = encoding.write(table);
+    let builder = encoding.builder();
+    let mut meta = MetaPage::lock(table);
+    Directory::of(table).assign(builder.rows(), Some(Container::Stripe(address)));
+    meta.update(|meta| {
+        meta.stored_row_count += builder.row_count() as u64;
+        if builder.row_count() < maintain::LOOSE_STRIPE_ROW_COUNT {
+            meta.loose_page_count = meta.loose_page_count.get().saturating_add(1).into();
+        }
+    });
+    meta.get()
+}
