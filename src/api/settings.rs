@@ -11,6 +11,9 @@ pub static ENABLE_VECTORIZATION: GucSetting<bool> = GucSetting::<bool>::new(true
 pub static ENABLE_COMPRESSED_EXECUTION: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static ENABLE_LATE_MATERIALIZATION: GucSetting<bool> = GucSetting::<bool>::new(true);
 
+/// Above the cost of a look-up by key, and about that of a Seq Scan of a thousand rows.
+pub static SCAN_SETUP_COST: GucSetting<f64> = GucSetting::<f64>::new(10.0);
+
 /// Zero sizes the budget from the machine.
 pub static MAX_THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 /// Zero sizes the budget from the machine.
@@ -48,6 +51,16 @@ pub fn define() {
         c"pgcolumnar.enable_late_materialization",
         c"Enables decoding a column only for the rows that need it.",
         &ENABLE_LATE_MATERIALIZATION,
+    );
+    GucRegistry::define_float_guc(
+        c"pgcolumnar.scan_setup_cost",
+        c"Sets the planner's estimate of the cost of starting a columnar scan.",
+        c"",
+        &SCAN_SETUP_COST,
+        0.0,
+        f64::MAX,
+        GucContext::Userset,
+        GucFlags::EXPLAIN,
     );
     GucRegistry::define_int_guc(
         c"pgcolumnar.max_threads",

@@ -1,1 +1,20 @@
 //! The custom scan node: feeds pages to the engine and hands its rows to PostgreSQL.
+//!
+//! Only the topmost of adjacent native steps is ever called. It fuses those below it into one plan of the
+//! engine, anew for each scan, so that parameters and stable functions are constants in that plan.
+
+mod callbacks;
+pub mod collation;
+mod counters;
+pub mod datum;
+mod explain;
+pub mod fallback;
+mod fuse;
+mod host;
+mod node;
+mod output;
+mod row_mode;
+mod source;
+mod spill;
+
+pub use callbacks::create_state;

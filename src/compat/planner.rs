@@ -1,0 +1,93 @@
+//! Planner and executor interfaces across PostgreSQL majors.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Bitmapset, List, Node, PlannerInfo, RelOptInfo};
+
+/// Before 15, every custom scan was taken to project.
+#[cfg(any(feature = "pg13", feature = "pg14"))]
+pub const CUSTOMPATH_SUPPORT_PROJECTION: u32 = 0;
+#[cfg(not(any(feature = "pg13", feature = "pg14")))]
+pub use pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
+
+type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
+
+/// # Safety
+/// As for `expression_tree_mutator`.
+pub unsafe fn mutate_children(node: *mut Node, mutator: Mutator, context: *mut c_void) -> *mut Node {
+    #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
+    // SAFETY: the callback is declared without a prototype, and is called with these two arguments.
+    unsafe {
+        let mutator = std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut Node>(mutator);
+        pg_sys::expression_tree_mutator(node, Some(mutator), context)
+    }
+    #[cfg(not(any(feature = "pg13", feature = "pg14", feature = "pg15")))]
+    // SAFETY: by the caller's promise.
+    unsafe {
+        pg_sys::expression_tree_mutator_impl(node, Some(mutator), context)
+    }
+}
+
+/// An unordered, serial append of `paths`.
+///
+/// # Safety
+/// `paths` belong to the members of `rel`.
+pub unsafe fn append_path(root: *mut PlannerInfo, rel: *mut RelOptInfo, paths: *mut List) -> *mut pg_sys::Path {
+    let nil = null_mut();
+    // SAFETY: by the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg13")]
+        let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, nil, -1.0);
+        #[cfg(not(any(feature = "pg13", feature = "pg19")))]
+        let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, -1.0);
+        #[cfg(feature = "pg19")]
+        let path = {
+            let input = pg_sys::AppendPathInput { subpaths: paths, ..Default::default() };
+            pg_sys::create_append_path(root, rel, input, nil, null_mut(), 0, false, -1.0)
+        };
+        path.cast()
+    }
+}
+
+/// A grouping key as the grouping's input computes it. From 18 on, a key is marked as nullable by grouping sets.
+///
+/// # Safety
+/// `key` is an expression of the query that `root` plans.
+pub unsafe fn key_below_grouping(root: &PlannerInfo, key: *mut Node) -> *mut Node {
+    #[cfg(any(feature = "pg18", feature = "pg19"))]
+    if root.group_rtindex > 0 {
+        // SAFETY: by the caller's promise.
+        return unsafe { pg_sys::remove_nulling_relids(key, pg_sys::bms_make_singleton(root.group_rtindex), null_mut()) };
+    }
+    let _ = root;
+    key
+}
+
+/// The members of an append that the current parameters do not rule out.
+///
+/// # Safety
+/// `state` prunes during execution.
+pub unsafe fn matching_subplans(state: *mut pg_sys::PartitionPruneState) -> *mut Bitmapset {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        #[cfg(any(feature = "pg13", feature = "pg14"))]
+        return pg_sys::ExecFindMatchingSubPlans(state);
+        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+        return pg_sys::ExecFindMatchingSubPlans(state, false);
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        return pg_sys::ExecFindMatchingSubPlans(state, false, null_mut());
+    }
+}
+
+/// # Safety
+/// As for `table_beginscan`.
+pub unsafe fn begin_table_scan(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot) -> pg_sys::TableScanDesc {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        #[cfg(not(feature = "pg19"))]
+        return pg_sys::table_beginscan(relation, snapshot, 0, null_mut());
+        #[cfg(feature = "pg19")]
+        return pg_sys::table_beginscan(relation, snapshot, 0, null_mut(), 0);
+    }
+}

@@ -1,0 +1,79 @@
+//! What the backend thread does for the engine.
+
+use pgcolumnar_engine::{Piece, Resources};
+use pgrx::pg_sys;
+
+use super::fallback::Fallback;
+use super::source::Source;
+use super::spill::SpillFile;
+use crate::budget::{self, Budget};
+
+pub struct Host {
+    pub fallback: Fallback,
+    /// Indexed by scan id.
+    pub sources: Vec<Source>,
+    /// The most that the plan could use without spilling.
+    pub wanted_memory_bytes: usize,
+    /// False when PostgreSQL's own workers share the scan.
+    pub wants_helpers: bool,
+    /// Held only during a call into the engine, so that an idle cursor keeps none.
+    threads: Option<Budget>,
+    helper_count: usize,
+    memory: Option<Budget>,
+    spill: Option<SpillFile>,
+}
+
+impl Host {
+    pub fn new(fallback: Fallback) -> Self {
+        Self {
+            fallback,
+            sources: Vec::new(),
+            wanted_memory_bytes: 0,
+            wants_helpers: true,
+            threads: None,
+            helper_count: 0,
+            memory: None,
+            spill: None,
+        }
+    }
+
+    /// To be called when the engine returns.
+    pub fn pause(&mut self) {
+        self.threads = None;
+    }
+
+    pub fn close(self) {
+        if let Some(spill) = self.spill {
+            spill.close();
+        }
+    }
+}
+
+impl pgcolumnar_engine::Host for Host {
+    fn next_piece(&mut self, scan_id: usize) -> Option<Piece> {
+        if self.threads.is_none() && self.helper_count > 0 {
+            self.threads = Some(Budget::acquire(self.helper_count + 1));
+        }
+        self.sources[scan_id].next_piece()
+    }
+
+    fn check_interrupts(&mut self) {
+        pg_sys::check_for_interrupts!();
+    }
+
+    fn acquire_resources(&mut self) -> Resources {
+        let threads = Budget::acquire(if self.wants_helpers { budget::thread_limit() } else { 1 });
+        self.helper_count = self.threads.insert(threads).helper_count();
+        let memory = self.memory.insert(Budget::acquire(1));
+        memory.reserve_memory(self.wanted_memory_bytes);
+        Resources { helper_count: self.helper_count, memory_bytes: memory.memory_bytes() }
+    }
+
+    fn write_spill(&mut self, bytes: &[u8]) -> u64 {
+        self.spill.get_or_insert_with(SpillFile::create).append(bytes)
+    }
+
+    fn read_spill(&mut self, offset: u64, into: &mut [u8]) {
+        self.spill.get_or_insert_with(SpillFile::create).read(offset, into);
+    }
+}

@@ -1,0 +1,229 @@
+//! One native step while its query runs.
+
+use std::ptr;
+
+use pgcolumnar_engine::{Error, Options, Query};
+use pgrx::pg_sys::panic::ErrorReport;
+use pgrx::pg_sys::{self, CustomScanState, MemoryContext, ScanDirection, TupleTableSlot};
+use pgrx::{PgLogLevel, PgSqlErrorCode, function_name};
+
+use super::callbacks::{Shared, node_of};
+use super::counters::Counters;
+use super::fuse::{self, Tally};
+use super::host::Host;
+use super::output::Output;
+use super::row_mode::RowMode;
+use crate::api::settings;
+
+pub struct Node {
+    state: *mut CustomScanState,
+    /// Made when the node is first called, which a fused one never is.
+    output: Option<Output>,
+    run: Option<Run>,
+    /// Holds what a run allocates, so that rescans do not pile up.
+    run_context: MemoryContext,
+    /// How many rows the engine has returned since the last rescan, and whether those were all.
+    row_count: u64,
+    is_finished: bool,
+    pub row_mode: Option<RowMode>,
+    pub shared: *const Shared,
+    pub counters: Counters,
+}
+
+/// One pass of the engine over the node's input.
+struct Run {
+    query: Query,
+    host: Host,
+    tallies: Vec<Tally>,
+}
+
+impl Node {
+    /// # Safety
+    /// `state` is an initialized native step, and outlives every use of the node but its drop.
+    pub unsafe fn new(state: *mut CustomScanState) -> Self {
+        Self {
+            state,
+            output: None,
+            run: None,
+            run_context: ptr::null_mut(),
+            row_count: 0,
+            is_finished: false,
+            row_mode: None,
+            shared: ptr::null(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Whether PostgreSQL has to run this scan. Once it has, it goes on doing so.
+    #[inline]
+    pub fn is_in_row_mode(&mut self) -> bool {
+        // SAFETY: by `new`'s contract.
+        let (estate, is_scan) = unsafe { (&*(*self.state).ss.ps.state, !(*self.state).ss.ss_currentRelation.is_null()) };
+        let is_backward = estate.es_direction == ScanDirection::BackwardScanDirection;
+        if is_scan && (is_backward || !estate.es_epq_active.is_null()) && self.row_mode.is_none() {
+            // SAFETY: by `new`'s contract, and the node is a scan.
+            self.row_mode = Some(unsafe { RowMode::new(self.state, self.row_count + u64::from(self.is_finished)) });
+            self.finish();
+        }
+        self.row_mode.is_some()
+    }
+
+    /// The next row that passes the node's conditions, projected; or null.
+    #[inline]
+    pub fn next_row(&mut self) -> *mut TupleTableSlot {
+        loop {
+            if !self.output.as_ref().is_some_and(Output::has_row) && !self.load_batch() {
+                return ptr::null_mut();
+            }
+            self.row_count += 1;
+            if let Some(slot) = self.output.as_mut().and_then(Output::take_row) {
+                return slot;
+            }
+        }
+    }
+
+    /// Whether there are more rows.
+    fn load_batch(&mut self) -> bool {
+        if self.is_finished {
+            return false;
+        }
+        if self.run.is_none() {
+            self.start();
+        }
+        let (Some(run), Some(output)) = (&mut self.run, &mut self.output) else { return false };
+        loop {
+            let batch = in_context(self.run_context, || run.query.next_batch(&mut run.host));
+            run.host.pause();
+            match batch.unwrap_or_else(|error| report(error)) {
+                Some(batch) if batch.row_count == 0 => {}
+                Some(batch) => {
+                    output.load(&batch);
+                    return true;
+                }
+                None => {
+                    self.finish();
+                    return false;
+                }
+            }
+        }
+    }
+
+    fn start(&mut self) {
+        // SAFETY: by `new`'s contract.
+        unsafe {
+            let estate = (*self.state).ss.ps.state;
+            if self.output.is_none() {
+                self.run_context = new_context((*estate).es_query_cxt, c"pgcolumnar run");
+            }
+            let output = self.output.get_or_insert_with(|| Output::new(self.state));
+            pg_sys::MemoryContextReset(self.run_context);
+            // What PostgreSQL evaluates for the engine would be compiled again for each rescan.
+            let jit_flags = std::mem::take(&mut (*estate).es_jit_flags);
+            let fused = in_context(self.run_context, || fuse::fuse(self.state, output.columns(), self.shared));
+            (*estate).es_jit_flags = jit_flags;
+            let options = Options {
+                enable_qual_pushdown: settings::ENABLE_QUAL_PUSHDOWN.get(),
+                enable_bloom_filter: settings::ENABLE_BLOOM_FILTER.get(),
+                enable_compressed_execution: settings::ENABLE_COMPRESSED_EXECUTION.get(),
+                enable_late_materialization: settings::ENABLE_LATE_MATERIALIZATION.get(),
+            };
+            let query = Query::new(fused.plan, options).unwrap_or_else(|error| report(error));
+            self.run = Some(Run { query, host: fused.host, tallies: fused.tallies });
+        }
+    }
+
+    /// Ends the run, which frees its memory and files, and credits each fused step with its part.
+    pub fn finish(&mut self) {
+        let Some(Run { query, host, tallies }) = self.run.take() else { return };
+        self.is_finished = true;
+        let statistics = query.statistics().clone();
+        drop(query);
+        host.close();
+        self.counters.add_run(&statistics);
+        for tally in tallies {
+            let is_own = tally.state == self.state.cast();
+            if let Some(scan) = tally.scan_id.and_then(|id| statistics.scans.get(id)) {
+                // SAFETY: only a native step has a scan id, and a fused one is not in use.
+                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }.add_scan(scan);
+            }
+            if !is_own {
+                // SAFETY: a step is tallied only if it is instrumented.
+                unsafe {
+                    pg_sys::InstrStartNode((*tally.state).instrument);
+                    pg_sys::InstrStopNode((*tally.state).instrument, tally.rows.count(&statistics) as f64);
+                }
+            }
+        }
+        // SAFETY: the shared memory stays mapped until `detach`.
+        if let Some(shared) = unsafe { self.shared.as_ref() } {
+            shared.counters.take_from(&mut self.counters);
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.close();
+        (self.row_count, self.is_finished) = (0, false);
+        if let Some(output) = &mut self.output {
+            output.clear();
+        }
+        // SAFETY: by `new`'s contract. `ExecScanReScan` expects a table, or a join of some.
+        unsafe {
+            if !(*self.state).ss.ss_currentRelation.is_null() {
+                pg_sys::ExecScanReScan(&raw mut (*self.state).ss);
+            }
+        }
+    }
+
+    pub fn close(&mut self) {
+        self.finish();
+        if let Some(row_mode) = &mut self.row_mode {
+            row_mode.close();
+        }
+    }
+
+    /// Lets go of the shared memory of a parallel query, which is about to be unmapped.
+    pub fn detach(&mut self) {
+        // SAFETY: it is still mapped.
+        let Some(shared) = (unsafe { self.shared.as_ref() }) else { return };
+        self.finish();
+        // SAFETY: set once, when a worker starts.
+        if unsafe { pg_sys::ParallelWorkerNumber } < 0 {
+            shared.counters.give_to(&mut self.counters);
+        }
+        self.shared = ptr::null();
+    }
+}
+
+/// # Safety
+/// `parent` is a valid memory context.
+pub unsafe fn new_context(parent: MemoryContext, name: &'static std::ffi::CStr) -> MemoryContext {
+    let (first_block, largest_block) = (pg_sys::ALLOCSET_DEFAULT_INITSIZE, pg_sys::ALLOCSET_DEFAULT_MAXSIZE);
+    // SAFETY: by the caller's promise; the name is static.
+    unsafe { pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first_block as _, largest_block as _) }
+}
+
+/// After an error, PostgreSQL's own recovery restores the context.
+#[inline]
+pub fn in_context<R>(context: MemoryContext, work: impl FnOnce() -> R) -> R {
+    // SAFETY: only assigns the backend thread's current context.
+    let previous = unsafe { pg_sys::MemoryContextSwitchTo(context) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { pg_sys::MemoryContextSwitchTo(previous) };
+    result
+}
+
+pub fn report(error: impl Into<Error>) -> ! {
+    use pgcolumnar_engine::vector::EvalError;
+    let error = error.into();
+    let code = match &error {
+        Error::FloatOverflow | Error::NumericOverflow => PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+        Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
+            PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
+        }
+        Error::Eval(EvalError::Damaged | EvalError::Format(_)) => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,
+        _ => PgSqlErrorCode::ERRCODE_INTERNAL_ERROR,
+    };
+    ErrorReport::new(code, error.to_string(), function_name!()).report(PgLogLevel::ERROR);
+    unreachable!("an error does not return")
+}

@@ -1,0 +1,149 @@
+//! Native paths for aggregates, GROUP BY, HAVING and DISTINCT.
+
+use pgrx::pg_sys::{self, List, NodeTag, Path, RelOptInfo, SortGroupClause, UpperRelationKind};
+
+use super::aggregate_call::AggregateCall;
+use super::cost;
+use super::expr::can_group;
+use super::input::Input;
+use super::nodes::{Expression, integers, items};
+use super::step::{Grouping, Step};
+use crate::compat;
+
+/// The keys that a GROUP BY or DISTINCT clause names, as the query's output refers to them.
+struct Keys {
+    expressions: Vec<Expression>,
+    references: Vec<usize>,
+}
+
+impl Keys {
+    /// # Safety
+    /// `clauses` is a list of `SortGroupClause` of the query that `root` plans.
+    unsafe fn of(root: &pg_sys::PlannerInfo, clauses: *mut List) -> Result<Self, String> {
+        let mut keys = Self { expressions: Vec::new(), references: Vec::new() };
+        // SAFETY: by the caller's promise.
+        unsafe {
+            for &clause in items::<SortGroupClause>(clauses) {
+                let key = Expression::new(pg_sys::get_sortgroupclause_expr(clause, root.processed_tlist));
+                if !can_group(key.type_oid(), (*clause).eqop, key.collation()) {
+                    return Err("the type or collation of a key is grouped by PostgreSQL".to_owned());
+                }
+                keys.expressions.push(key);
+                keys.references.push((*clause).tleSortGroupRef as usize);
+            }
+            if !pg_sys::enable_hashagg && !keys.expressions.is_empty() {
+                return Err("enable_hashagg is off".to_owned());
+            }
+        }
+        Ok(keys)
+    }
+
+    /// # Safety
+    /// `references` is a list of integers.
+    unsafe fn indexes(&self, references: *mut List) -> Result<Vec<usize>, String> {
+        // SAFETY: by the caller's promise.
+        let references = unsafe { integers(references) };
+        let index = |reference| self.references.iter().position(|known| known == reference);
+        references.iter().map(index).collect::<Option<_>>().ok_or_else(|| "a grouping set has an unknown key".to_owned())
+    }
+}
+
+/// # Safety
+/// `output` is the grouped relation above `input`.
+pub unsafe fn add_group_path(
+    input: Input,
+    output: *mut RelOptInfo,
+    extra: &pg_sys::GroupPathExtraData,
+) -> Result<(), String> {
+    // SAFETY: by the caller's promise. By now the grouping sets are expanded into lists of references.
+    unsafe {
+        let (root, target) = (&*input.root, (*output).reltarget);
+        let keys = Keys::of(root, (*root.parse).groupClause)?;
+        // In the order in which PostgreSQL would evaluate them, since one may guard another.
+        let mut conditions = Expression::all(extra.havingQual.cast()).to_vec();
+        conditions.sort_by(|left, right| left.cost().total_cmp(&right.cost()));
+
+        let results = Expression::list(&[Expression::new((*target).exprs), Expression::list(&conditions)]);
+        let (aggregates, grouping_calls) = find_aggregates(results, &keys.expressions);
+        let sets = items::<List>((*root.parse).groupingSets);
+        // PostgreSQL would copy such a key into the output rather than take it from the step, NULL or not.
+        if !sets.is_empty() && keys.expressions.iter().any(|key| key.tag() == NodeTag::T_Const) {
+            return Err("a key of a grouping set is constant".to_owned());
+        }
+        let outputs = [&keys.expressions[..], &aggregates[..], &grouping_calls[..]].concat();
+        let below = |key: &Expression| Expression::new(compat::planner::key_below_grouping(root, key.as_ptr()));
+        let arguments = |call: &Expression| keys.indexes((*call.as_ptr::<pg_sys::GroupingFunc>()).refs);
+        let grouping = Grouping {
+            keys: keys.expressions.iter().map(below).collect(),
+            aggregates,
+            sets: sets.iter().map(|&set| keys.indexes(set)).collect::<Result<_, _>>()?,
+            grouping_calls: grouping_calls.iter().map(arguments).collect::<Result<_, _>>()?,
+        };
+        add_path(&input, output, target, grouping, &outputs, &conditions)
+    }
+}
+
+/// # Safety
+/// `output` is the distinct relation above `input`.
+pub unsafe fn add_distinct_path(input: Input, output: *mut RelOptInfo) -> Result<(), String> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let (root, query) = (&*input.root, &*(*input.root).parse);
+        if query.hasDistinctOn || query.hasTargetSRFs {
+            return Err("DISTINCT ON, and DISTINCT over a set-returning function, run in PostgreSQL".to_owned());
+        }
+        let keys = Keys::of(root, query.distinctClause)?.expressions;
+        let target = root.upper_targets[UpperRelationKind::UPPERREL_DISTINCT as usize];
+        add_path(&input, output, target, Grouping { keys: keys.clone(), ..Grouping::default() }, &keys, &[])
+    }
+}
+
+/// What `results` need besides the keys: aggregates and dependent columns, and calls of `GROUPING()`.
+fn find_aggregates(results: Expression, keys: &[Expression]) -> (Vec<Expression>, Vec<Expression>) {
+    let (mut aggregates, mut grouping_calls) = (Vec::new(), Vec::new());
+    results.visit(&mut |part| {
+        let found = match part.tag() {
+            _ if keys.contains(&part) => return false,
+            NodeTag::T_Aggref | NodeTag::T_Var | NodeTag::T_PlaceHolderVar => &mut aggregates,
+            NodeTag::T_GroupingFunc => &mut grouping_calls,
+            _ => return true,
+        };
+        if !found.contains(&part) {
+            found.push(part);
+        }
+        false
+    });
+    (aggregates, grouping_calls)
+}
+
+/// # Safety
+/// `output` is an upper relation above `input` that has PostgreSQL's own paths.
+unsafe fn add_path(
+    input: &Input,
+    output: *mut RelOptInfo,
+    target: *mut pg_sys::PathTarget,
+    grouping: Grouping,
+    outputs: &[Expression],
+    conditions: &[Expression],
+) -> Result<(), String> {
+    let mut needed = grouping.keys.clone();
+    for &aggregate in &grouping.aggregates {
+        let call = AggregateCall::of(aggregate)?;
+        needed.extend(call.argument.into_iter().chain(call.filter));
+    }
+    Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
+    let feed = input.feed(&needed)?;
+    let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);
+    let row_cost = cost::kernels(operation_count) + if input.is_step() { 0.0 } else { cost::evaluate(&needed) };
+
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let Some(&model) = items::<Path>((*output).pathlist).first() else { return Ok(()) };
+        let path = Step::Aggregate(grouping).new_path(output, target, feed.path, outputs, conditions);
+        path.rows = (*model).rows;
+        path.startup_cost = feed.cost + feed.rows * row_cost + (*target).cost.startup;
+        path.total_cost = path.startup_cost + path.rows * (cost::hand_over() + (*target).cost.per_tuple);
+        pg_sys::add_path(output, path);
+    }
+    Ok(())
+}

@@ -1,0 +1,264 @@
+//! PostgreSQL's lists and expression trees.
+//!
+//! Nodes live in the memory context of the plan that is being made or run, and nothing here outlives it.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+
+use pgrx::pg_sys::{self, List, Node, NodeTag, Oid};
+use pgrx::{pg_guard};
+
+use crate::compat;
+
+/// The elements of a list of pointers.
+///
+/// # Safety
+/// `list` is NIL or a list of `T`, which does not change while the slice is in use.
+pub unsafe fn items<'a, T>(list: *const List) -> &'a [*mut T] {
+    // SAFETY: a cell is a union as large as its pointer member.
+    unsafe { list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements.cast(), list.length as usize)) }
+}
+
+/// # Safety
+/// `list` is NIL or a list of integers that are not negative.
+pub unsafe fn integers(list: *const List) -> Vec<usize> {
+    // SAFETY: each index is below the list's length.
+    unsafe {
+        let length = list.as_ref().map_or(0, |list| list.length as usize);
+        (0..length).map(|index| (*(*list).elements.add(index)).int_value as usize).collect()
+    }
+}
+
+pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut List {
+    // SAFETY: the list is the one built so far, and appending does not read the element.
+    items.into_iter().fold(ptr::null_mut(), |list, item| unsafe { pg_sys::lappend(list, item.cast()) })
+}
+
+pub fn integer_list(items: &[usize]) -> *mut List {
+    // SAFETY: the list is the one built so far.
+    items.iter().fold(ptr::null_mut(), |list, &item| unsafe { pg_sys::lappend_int(list, item as i32) })
+}
+
+pub fn expression_list(expressions: &[Expression]) -> *mut List {
+    list_of(expressions.iter().map(|expression| expression.0))
+}
+
+/// # Safety
+/// `T` is the node type of `tag`, or starts with it, and is valid when zeroed.
+pub unsafe fn new_node<'a, T>(tag: NodeTag) -> &'a mut T {
+    // SAFETY: every node starts with its tag.
+    unsafe {
+        let node = pg_sys::palloc0(size_of::<T>());
+        (*node.cast::<Node>()).type_ = tag;
+        &mut *node.cast()
+    }
+}
+
+/// A node type that an [`Expression`] can be.
+pub trait ExpressionNode {
+    const TAG: NodeTag;
+}
+
+macro_rules! expression_nodes {
+    ($($node:ident = $tag:ident),*) => {
+        $(impl ExpressionNode for pg_sys::$node { const TAG: NodeTag = NodeTag::$tag; })*
+    };
+}
+
+expression_nodes!(Aggref = T_Aggref, Const = T_Const, GroupingFunc = T_GroupingFunc, Param = T_Param, Var = T_Var);
+
+/// A valid expression tree, a list of them, or nothing.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Expression(*mut Node);
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        // SAFETY: both are valid or null.
+        self.tag() == other.tag() && unsafe { pg_sys::equal(self.0.cast(), other.0.cast()) }
+    }
+}
+
+impl Expression {
+    pub const NONE: Self = Self(ptr::null_mut());
+
+    /// # Safety
+    /// `node` is null, or a planned expression or a list of them.
+    pub unsafe fn new<T>(node: *mut T) -> Self {
+        Self(node.cast())
+    }
+
+    /// # Safety
+    /// `list` is a list of planned expressions.
+    pub unsafe fn all<'a>(list: *const List) -> &'a [Self] {
+        // SAFETY: `Self` is a transparent pointer.
+        unsafe { &*(ptr::from_ref(items::<Node>(list)) as *const [Self]) }
+    }
+
+    /// # Safety
+    /// `list` is a list of target entries.
+    pub unsafe fn of_targets(list: *const List) -> Vec<Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { items::<pg_sys::TargetEntry>(list).iter().map(|&entry| Self::new((*entry).expr)).collect() }
+    }
+
+    pub fn list(expressions: &[Self]) -> Self {
+        Self(expression_list(expressions).cast())
+    }
+
+    /// A constant that carries text through the copying and serializing of a plan.
+    pub fn note(text: &str) -> Self {
+        let text = CString::new(text).unwrap_or_default();
+        // SAFETY: the constant owns a copy of the string.
+        unsafe {
+            let datum = pg_sys::pstrdup(text.as_ptr()).into();
+            Self::new(pg_sys::makeConst(pg_sys::CSTRINGOID, -1, Oid::INVALID, -2, datum, false, false))
+        }
+    }
+
+    pub fn as_note(&self) -> Option<&CStr> {
+        let constant = self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;
+        // SAFETY: a `cstring` constant that is not NULL points to one.
+        (!constant.constisnull).then(|| unsafe { CStr::from_ptr(constant.constvalue.cast_mut_ptr()) })
+    }
+
+    /// A reference to this expression as the column `number` of the plan below.
+    pub fn as_input(self, number: i16) -> Self {
+        let type_oid = self.type_oid();
+        // SAFETY: takes plain values.
+        unsafe { Self::new(pg_sys::makeVar(pg_sys::OUTER_VAR as _, number, type_oid, self.typmod(), self.collation(), 0)) }
+    }
+
+    pub fn as_ptr<T>(self) -> *mut T {
+        self.0.cast()
+    }
+
+    pub fn tag(self) -> NodeTag {
+        // SAFETY: valid or null.
+        unsafe { self.0.as_ref() }.map_or(NodeTag::T_Invalid, |node| node.type_)
+    }
+
+    pub fn non_null(self) -> Option<Self> {
+        (!self.0.is_null()).then_some(self)
+    }
+
+    pub fn cast<T: ExpressionNode>(&self) -> Option<&T> {
+        // SAFETY: the tag tells the type.
+        (self.tag() == T::TAG).then(|| unsafe { &*self.0.cast() })
+    }
+
+    pub fn type_oid(self) -> Oid {
+        // SAFETY: valid or null.
+        unsafe { pg_sys::exprType(self.0) }
+    }
+
+    pub fn typmod(self) -> i32 {
+        // SAFETY: valid or null.
+        unsafe { pg_sys::exprTypmod(self.0) }
+    }
+
+    pub fn collation(self) -> Oid {
+        // SAFETY: valid or null.
+        unsafe { pg_sys::exprCollation(self.0) }
+    }
+
+    pub fn is_volatile(self) -> bool {
+        // SAFETY: valid or null.
+        unsafe { pg_sys::contain_volatile_functions(self.0) }
+    }
+
+    /// What PostgreSQL reckons one evaluation costs.
+    pub fn cost(self) -> f64 {
+        let mut cost = pg_sys::QualCost::default();
+        // SAFETY: valid or null; the planner's state is optional here.
+        unsafe { pg_sys::cost_qual_eval_node(&mut cost, self.0, ptr::null_mut()) };
+        cost.per_tuple
+    }
+
+    /// Why it is not computed wholly by the engine's own kernels.
+    pub fn obstacle(self) -> Option<String> {
+        // SAFETY: valid, and free of what the translation does not take.
+        self.fusion_obstacle().map(str::to_owned).or_else(|| unsafe { super::expr::obstacle(self.0) })
+    }
+
+    /// Why it cannot be part of a native plan at all, even with PostgreSQL evaluating it a batch at a time.
+    pub fn fusion_obstacle(self) -> Option<&'static str> {
+        let mut obstacle = None;
+        self.visit(&mut |part| {
+            let number = part.cast::<pg_sys::Var>().map_or(1, |var| i32::from(var.varattno));
+            obstacle = obstacle.or(match part.tag() {
+                NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan => Some("a subquery runs for each row"),
+                _ if number == 0 => Some("a whole row is referenced"),
+                _ if number < 0 && number != pg_sys::TableOidAttributeNumber => Some("a system column is referenced"),
+                _ => None,
+            });
+            obstacle.is_none()
+        });
+        // SAFETY: valid or null.
+        let returns_set = || unsafe { pg_sys::expression_returns_set(self.0) };
+        obstacle
+            .or_else(|| self.is_volatile().then_some("a function is volatile"))
+            .or_else(|| returns_set().then_some("a function returns a set"))
+    }
+
+    /// Calls `enter` on each node from the top down, and goes below a node only if it returns true.
+    pub fn visit(self, mut enter: &mut dyn FnMut(Self) -> bool) {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn walk(node: *mut Node, context: *mut c_void) -> bool {
+            // SAFETY: the context is `enter`, and the node is part of a valid tree.
+            unsafe {
+                let enter = &mut *context.cast::<&mut dyn FnMut(Expression) -> bool>();
+                let is_leaf = |node: Expression| matches!(node.tag(), NodeTag::T_Var | NodeTag::T_Const);
+                if !node.is_null() && enter(Expression(node)) && !is_leaf(Expression(node)) {
+                    pg_sys::expression_tree_walker(node, Some(walk), context);
+                }
+            }
+            false
+        }
+        // SAFETY: the context has the type that `walk` expects.
+        unsafe { walk(self.0, (&raw mut enter).cast()) };
+    }
+
+    /// A copy in which each topmost node that `substitute` answers for is replaced by that answer.
+    pub fn replace(self, mut substitute: &mut dyn FnMut(Self) -> Option<Self>) -> Self {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn mutate(node: *mut Node, context: *mut c_void) -> *mut Node {
+            // SAFETY: the context is `substitute`, and the node is part of a valid tree.
+            unsafe {
+                let substitute = &mut *context.cast::<&mut dyn FnMut(Expression) -> Option<Expression>>();
+                match Expression(node).non_null().and_then(substitute) {
+                    Some(replacement) => replacement.0,
+                    None => compat::planner::mutate_children(node, mutate, context),
+                }
+            }
+        }
+        // SAFETY: the context has the type that `mutate` expects.
+        Self(unsafe { mutate(self.0, (&raw mut substitute).cast()) })
+    }
+
+    /// The distinct columns and placeholders that it reads.
+    pub fn variables(self) -> Vec<Self> {
+        let mut variables = Vec::new();
+        self.visit(&mut |part| {
+            let is_variable = matches!(part.tag(), NodeTag::T_Var | NodeTag::T_PlaceHolderVar);
+            let number = |node: &Self| node.cast::<pg_sys::Var>().map(|var| var.varattno);
+            if is_variable && !variables.iter().any(|known| number(known) == number(&part) && *known == part) {
+                variables.push(part);
+            }
+            !is_variable
+        });
+        variables
+    }
+
+    /// The attribute numbers that it reads, ascending. All its columns must be of one relation.
+    pub fn attribute_numbers(self) -> Vec<i16> {
+        let mut numbers = Vec::new();
+        self.visit(&mut |part| {
+            numbers.extend(part.cast::<pg_sys::Var>().map(|var| var.varattno));
+            true
+        });
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers
+    }
+}

@@ -1,0 +1,182 @@
+//! Paths and plans for the scan of one columnar table.
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, CustomPath, List, NodeTag, Path, PlannerInfo, RelOptInfo, RestrictInfo};
+
+use super::nodes::{Expression, expression_list, items};
+use super::step::{Conditions, StepKind};
+use super::{cost, range_entry};
+use crate::api::settings::ENABLE_QUAL_PUSHDOWN;
+use crate::storage;
+
+/// A columnar table that the columnar scan can read for this query.
+#[derive(Clone, Copy)]
+pub struct Table {
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+}
+
+/// The cost of a scan, apart from its set-up.
+struct Work {
+    /// Done by the engine, on as many threads as there are.
+    native: f64,
+    /// Done by PostgreSQL for the rows that pass the native conditions.
+    residual: f64,
+    passing_rows: f64,
+}
+
+impl Table {
+    /// # Safety
+    /// `rel` is a base relation of `root`, or a member of one, and has its own paths.
+    pub unsafe fn find(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Option<Self> {
+        // SAFETY: by the caller's promise; the planner holds a lock on each table.
+        unsafe {
+            let entry = range_entry(root, rel);
+            let is_plain_table = entry.rtekind == pg_sys::RTEKind::RTE_RELATION && !entry.inh;
+            if !is_plain_table || !entry.tablesample.is_null() || !(*rel).lateral_relids.is_null() {
+                return None;
+            }
+            // A look-up by key, or a tiny table, is settled without any further work.
+            let is_cheap = |&path: &*mut Path| (*path).param_info.is_null() && (*path).total_cost < cost::setup();
+            let is_current_of = |&info: &*mut RestrictInfo| (*(*info).clause).type_ == NodeTag::T_CurrentOfExpr;
+            if items((*rel).pathlist).iter().any(is_cheap)
+                || items((*rel).baserestrictinfo).iter().any(is_current_of)
+                || pg_sys::is_dummy_rel(rel)
+            {
+                return None;
+            }
+            let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
+            let is_columnar = storage::is_columnar(relation);
+            pg_sys::table_close(relation, pg_sys::NoLock as _);
+            is_columnar.then_some(Self { root, rel })
+        }
+    }
+
+    fn work(self, outputs: Expression) -> Work {
+        // SAFETY: `find` checked the relation.
+        unsafe {
+            let rel = &*self.rel;
+            let (native, residual) = split_conditions(rel.baserestrictinfo);
+            let passing_rows = if residual.is_empty() {
+                rel.rows
+            } else {
+                let native = super::nodes::list_of(native.iter().copied());
+                let inner = pg_sys::JoinType::JOIN_INNER;
+                rel.tuples * pg_sys::clauselist_selectivity(self.root, native, 0, inner, std::ptr::null_mut())
+            };
+            let (native, residual) = (Expression::list(&clauses(&native)), Expression::list(&clauses(&residual)));
+            let column_count = Expression::list(&[outputs, native, residual]).attribute_numbers().len();
+            Work {
+                native: cost::read(rel, column_count)
+                    + rel.tuples.max(0.0) * cost::natively(native.cost())
+                    + passing_rows * cost::decode(column_count),
+                residual: passing_rows * residual.cost(),
+                passing_rows,
+            }
+        }
+    }
+
+    fn new_path<'a>(self, target: *mut pg_sys::PathTarget, run_cost: f64) -> &'a mut Path {
+        // SAFETY: `find` checked the relation.
+        let (path, rel) = unsafe { (StepKind::Scan.new_path(self.rel, target), &*self.rel) };
+        path.flags |= pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
+        path.path.rows = rel.rows;
+        path.path.startup_cost = cost::setup() + rel.baserestrictcost.startup;
+        path.path.total_cost = path.path.startup_cost + run_cost;
+        &mut path.path
+    }
+
+    /// A scan whose rows stay in the engine, for a native step above it.
+    ///
+    /// # Safety
+    /// `target` is computed from this table's columns.
+    pub unsafe fn fused_path(self, target: *mut pg_sys::PathTarget) -> *mut Path {
+        // SAFETY: by the caller's promise.
+        let work = self.work(unsafe { Expression::new((*target).exprs) });
+        self.new_path(target, work.native + work.residual)
+    }
+}
+
+/// # Safety
+/// As for [`Table::find`].
+pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let Some(table) = Table::find(root, rel) else { return };
+        let target = (*rel).reltarget;
+        let work = table.work(Expression::new((*target).exprs));
+        let row_cost = work.residual + work.passing_rows * cost::hand_over() + (*rel).rows * (*target).cost.per_tuple;
+
+        // The engine has threads of its own, so workers only pay for what PostgreSQL does with the rows.
+        if let Some(&model) = items::<Path>((*rel).partial_pathlist).iter().find(|&&path| (*path).parallel_workers > 0) {
+            let share = (*model).rows / (*rel).rows;
+            let path = table.new_path(target, work.native + row_cost * share);
+            (path.parallel_aware, path.parallel_workers, path.rows) = (true, (*model).parallel_workers, (*model).rows);
+            pg_sys::add_partial_path(rel, path);
+        }
+        pg_sys::add_path(rel, table.new_path(target, work.native + row_cost));
+    }
+}
+
+/// Divides conditions into the engine's and PostgreSQL's. One overtakes another only if it is leakproof: it
+/// then neither fails nor reveals a row that row security or an earlier condition would have removed.
+///
+/// # Safety
+/// `conditions` is a list of `RestrictInfo`.
+unsafe fn split_conditions(conditions: *mut List) -> (Vec<*mut RestrictInfo>, Vec<*mut RestrictInfo>) {
+    let (mut native, mut residual) = (Vec::new(), Vec::new());
+    // SAFETY: by the caller's promise.
+    unsafe {
+        for &info in items::<RestrictInfo>(conditions).iter().filter(|&&info| !(*info).pseudoconstant) {
+            let clause = Expression::new((*info).clause);
+            let is_native = ENABLE_QUAL_PUSHDOWN.get()
+                && (residual.is_empty() || !pg_sys::contain_leaked_vars(clause.as_ptr()))
+                && clause.obstacle().is_none();
+            if is_native { &mut native } else { &mut residual }.push(info);
+        }
+    }
+    (native, residual)
+}
+
+/// # Safety
+/// The conditions are valid.
+unsafe fn clauses(conditions: &[*mut RestrictInfo]) -> Vec<Expression> {
+    // SAFETY: by the caller's promise.
+    conditions.iter().map(|&info| unsafe { Expression::new((*info).clause) }).collect()
+}
+
+/// Records for EXPLAIN why the step above `rel` is not native. Only a foreign table has a use for the field.
+///
+/// # Safety
+/// `rel` is valid.
+pub unsafe fn note_refusal(rel: *mut RelOptInfo, reason: &str) {
+    // SAFETY: by the caller's promise.
+    let rel = unsafe { &mut *rel };
+    if rel.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL && rel.fdwroutine.is_null() {
+        rel.fdw_private = expression_list(&[Expression::note(reason)]).cast();
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn plan(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    path: *mut CustomPath,
+    targets: *mut List,
+    conditions: *mut List,
+    _inputs: *mut List,
+) -> *mut pg_sys::Plan {
+    // SAFETY: the planner passes its own valid structures, with the conditions in their order of evaluation.
+    unsafe {
+        let (native, residual) = split_conditions(conditions);
+        let conditions = Conditions { native: clauses(&native), residual: clauses(&residual) };
+        let plan = StepKind::Scan.new_plan(&*path, targets, &conditions);
+        plan.scan.scanrelid = (*rel).relid;
+        let parent = pg_sys::bms_next_member((*rel).top_parent_relids, -1);
+        let queried = if parent < 0 { rel } else { pg_sys::find_base_rel(root, parent) };
+        if (*queried).fdwroutine.is_null() {
+            plan.custom_private = (*queried).fdw_private.cast();
+        }
+        &mut plan.scan.plan
+    }
+}

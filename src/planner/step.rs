@@ -1,0 +1,320 @@
+//! The native steps of a plan, and how they are kept in PostgreSQL's custom paths and scans.
+//!
+//! | field of `CustomScan` | in a scan | in a step above |
+//! | --- | --- | --- |
+//! | `lefttree` | | the input |
+//! | `custom_scan_tlist` | | what the step computes |
+//! | `custom_exprs` | native conditions, and nothing | native conditions, and the step's parameters |
+//! | `custom_private` | why no native step is above it | the [`Step`], over the input's columns |
+//!
+//! All of it is plain nodes, so a plan can be copied, cached and sent to parallel workers.
+
+use std::ffi::CStr;
+
+use pgcolumnar_engine::vector::Collation;
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, CustomPath, CustomScan, List, NodeTag, Path, SortGroupClause};
+
+use super::expr::ordering;
+use super::nodes::{Expression, expression_list, integer_list, integers, items, list_of, new_node};
+use crate::compat::planner::CUSTOMPATH_SUPPORT_PROJECTION;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StepKind {
+    Scan,
+    Aggregate,
+    TopN,
+}
+
+struct Methods {
+    path: pg_sys::CustomPathMethods,
+    plan: pg_sys::CustomScanMethods,
+}
+
+// SAFETY: its only pointers are to constant strings.
+unsafe impl Sync for Methods {}
+
+static METHODS: [Methods; 3] = [StepKind::Scan.methods(), StepKind::Aggregate.methods(), StepKind::TopN.methods()];
+
+pub fn register_methods() {
+    for methods in &METHODS {
+        // SAFETY: the methods are static.
+        unsafe { pg_sys::RegisterCustomScanMethods(&methods.plan) };
+    }
+}
+
+impl StepKind {
+    const ALL: [Self; 3] = [Self::Scan, Self::Aggregate, Self::TopN];
+
+    const fn methods(self) -> Methods {
+        let name: &CStr = match self {
+            Self::Scan => c"ColumnarScan",
+            Self::Aggregate => c"ColumnarAggregate",
+            Self::TopN => c"ColumnarTopN",
+        };
+        Methods {
+            path: pg_sys::CustomPathMethods {
+                CustomName: name.as_ptr(),
+                PlanCustomPath: Some(if matches!(self, Self::Scan) { super::scan::plan } else { plan_step }),
+                ReparameterizeCustomPathByChild: None,
+            },
+            plan: pg_sys::CustomScanMethods {
+                CustomName: name.as_ptr(),
+                CreateCustomScanState: Some(crate::executor::create_state),
+            },
+        }
+    }
+
+    /// # Safety
+    /// `path` is valid.
+    pub unsafe fn of_path(path: *const Path) -> Option<Self> {
+        // SAFETY: the tag tells the type.
+        let methods = unsafe { ((*path).type_ == NodeTag::T_CustomPath).then(|| (*path.cast::<CustomPath>()).methods)? };
+        Self::ALL.into_iter().find(|&kind| std::ptr::eq(methods, &METHODS[kind as usize].path))
+    }
+
+    /// # Safety
+    /// `plan` is valid.
+    pub unsafe fn of_plan(plan: *const pg_sys::Plan) -> Option<Self> {
+        // SAFETY: the tag tells the type.
+        let methods = unsafe { ((*plan).type_ == NodeTag::T_CustomScan).then(|| (*plan.cast::<CustomScan>()).methods)? };
+        Self::ALL.into_iter().find(|&kind| std::ptr::eq(methods, &METHODS[kind as usize].plan))
+    }
+
+    /// A path without rows or costs.
+    ///
+    /// # Safety
+    /// `rel` is valid.
+    pub unsafe fn new_path<'a>(self, rel: *mut pg_sys::RelOptInfo, target: *mut pg_sys::PathTarget) -> &'a mut CustomPath {
+        // SAFETY: the tag is that of the type.
+        let path: &mut CustomPath = unsafe { new_node(NodeTag::T_CustomPath) };
+        path.path.pathtype = NodeTag::T_CustomScan;
+        path.path.parent = rel;
+        path.path.pathtarget = target;
+        // SAFETY: by the caller's promise.
+        path.path.parallel_safe = unsafe { (*rel).consider_parallel };
+        path.flags = CUSTOMPATH_SUPPORT_PROJECTION;
+        path.methods = &METHODS[self as usize].path;
+        path
+    }
+
+    pub fn new_plan<'a>(self, path: &CustomPath, targets: *mut List, conditions: &Conditions) -> &'a mut CustomScan {
+        // SAFETY: the tag is that of the type.
+        let plan: &mut CustomScan = unsafe { new_node(NodeTag::T_CustomScan) };
+        plan.scan.plan.targetlist = targets;
+        plan.scan.plan.qual = expression_list(&conditions.residual);
+        plan.custom_exprs = list_of([expression_list(&conditions.native)]);
+        plan.flags = path.flags;
+        plan.methods = &METHODS[self as usize].plan;
+        plan
+    }
+}
+
+/// Conditions in their order of evaluation: the engine's first, then PostgreSQL's.
+#[derive(Default)]
+pub struct Conditions {
+    pub native: Vec<Expression>,
+    pub residual: Vec<Expression>,
+}
+
+impl Conditions {
+    /// # Safety
+    /// `plan` is a native step.
+    pub unsafe fn of_plan(plan: &CustomScan) -> Self {
+        // SAFETY: `new_plan` made these lists.
+        unsafe {
+            let native = Expression::all(items(plan.custom_exprs)[0]).to_vec();
+            Self { native, residual: Expression::all(plan.scan.plan.qual).to_vec() }
+        }
+    }
+
+    pub fn all(&self) -> Vec<Expression> {
+        [&self.native[..], &self.residual[..]].concat()
+    }
+}
+
+/// What a step computes from its input.
+pub enum Step {
+    Aggregate(Grouping),
+    TopN(TopN),
+}
+
+/// Computes the keys, then the aggregates, then the `GROUPING()` calls.
+#[derive(Default)]
+pub struct Grouping {
+    pub keys: Vec<Expression>,
+    /// Calls of aggregates, and columns that the keys determine.
+    pub aggregates: Vec<Expression>,
+    /// Indexes into `keys`. Empty without grouping sets.
+    pub sets: Vec<Vec<usize>>,
+    /// The arguments of each `GROUPING()` call, as indexes into `keys`.
+    pub grouping_calls: Vec<Vec<usize>>,
+}
+
+/// Passes on the first rows of its input, in order if it has keys.
+pub struct TopN {
+    pub keys: Vec<Expression>,
+    /// One for each key.
+    pub orders: Vec<*mut SortGroupClause>,
+    pub offset: Expression,
+    pub count: Expression,
+    /// False if PostgreSQL's own Sort and Limit follow. The step then only drops rows that they would drop.
+    pub is_final: bool,
+}
+
+pub struct Order {
+    pub collation: Collation,
+    pub is_descending: bool,
+    pub nulls_first: bool,
+}
+
+impl TopN {
+    /// `None` if the engine cannot sort so.
+    pub fn order(&self, key_index: usize) -> Option<Order> {
+        // SAFETY: the clauses are those of the query.
+        let (key, clause) = (self.keys[key_index], unsafe { &*self.orders[key_index] });
+        let order = ordering(key.type_oid(), clause.sortop, key.collation())?;
+        Some(Order { collation: order.collation, is_descending: order.descending, nulls_first: clause.nulls_first })
+    }
+}
+
+impl Step {
+    fn kind(&self) -> StepKind {
+        match self {
+            Self::Aggregate(_) => StepKind::Aggregate,
+            Self::TopN(_) => StepKind::TopN,
+        }
+    }
+
+    fn to_list(&self) -> *mut List {
+        let index_lists = |lists: &[Vec<usize>]| list_of(lists.iter().map(|list| integer_list(list)));
+        list_of(match self {
+            Self::Aggregate(grouping) => [
+                expression_list(&grouping.keys),
+                expression_list(&grouping.aggregates),
+                index_lists(&grouping.sets),
+                index_lists(&grouping.grouping_calls),
+            ],
+            Self::TopN(top) => [
+                expression_list(&top.keys),
+                list_of(top.orders.iter().copied()),
+                expression_list(&[top.offset, top.count]),
+                integer_list(&[top.is_final.into()]),
+            ],
+        })
+    }
+
+    /// # Safety
+    /// `to_list` made `list` of a step of this kind.
+    unsafe fn from_list(kind: StepKind, list: *mut List) -> Self {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let fields = items::<List>(list);
+            let keys = Expression::all(fields[0]).to_vec();
+            let index_lists = |lists| items::<List>(lists).iter().map(|&list| integers(list)).collect();
+            if kind == StepKind::Aggregate {
+                let aggregates = Expression::all(fields[1]).to_vec();
+                let (sets, grouping_calls) = (index_lists(fields[2]), index_lists(fields[3]));
+                return Self::Aggregate(Grouping { keys, aggregates, sets, grouping_calls });
+            }
+            let (orders, bounds) = (items(fields[1]).to_vec(), Expression::all(fields[2]));
+            Self::TopN(TopN { keys, orders, offset: bounds[0], count: bounds[1], is_final: integers(fields[3]) == [1] })
+        }
+    }
+
+    /// `None` for a scan and for PostgreSQL's own plans.
+    ///
+    /// # Safety
+    /// `plan` is valid.
+    pub unsafe fn of_plan(plan: *const pg_sys::Plan) -> Option<Self> {
+        // SAFETY: `plan_step` made the plan.
+        unsafe {
+            let kind = StepKind::of_plan(plan).filter(|&kind| kind != StepKind::Scan)?;
+            Some(Self::from_list(kind, (*plan.cast::<CustomScan>()).custom_private))
+        }
+    }
+
+    /// A path that computes `outputs` from `input`, filters them by `conditions` and projects `target`.
+    ///
+    /// # Safety
+    /// The pointers are valid, and `input` has every column that the step reads.
+    pub unsafe fn new_path<'a>(
+        &self,
+        rel: *mut pg_sys::RelOptInfo,
+        target: *mut pg_sys::PathTarget,
+        input: *mut Path,
+        outputs: &[Expression],
+        conditions: &[Expression],
+    ) -> &'a mut Path {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let path = self.kind().new_path(rel, target);
+            path.path.parallel_safe &= (*input).parallel_safe;
+            path.custom_paths = list_of([input]);
+            path.custom_private = list_of([self.to_list(), expression_list(outputs), expression_list(conditions)]);
+            &mut path.path
+        }
+    }
+
+    /// Makes the step read the output columns of its input, and returns all of its expressions.
+    fn bind(&mut self, inputs: &[Expression]) -> Vec<Expression> {
+        let bind = |expressions: &mut Vec<Expression>| {
+            for expression in expressions {
+                *expression = expression.replace(&mut |part| {
+                    let index = inputs.iter().position(|&input| input == part)?;
+                    (part.tag() != NodeTag::T_Const).then(|| part.as_input(index as i16 + 1))
+                });
+            }
+        };
+        match self {
+            Self::Aggregate(grouping) => {
+                bind(&mut grouping.keys);
+                bind(&mut grouping.aggregates);
+                [&grouping.keys[..], &grouping.aggregates[..]].concat()
+            }
+            Self::TopN(top) => {
+                bind(&mut top.keys);
+                [&top.keys[..], &[top.offset, top.count]].concat()
+            }
+        }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn plan_step(
+    root: *mut pg_sys::PlannerInfo,
+    _rel: *mut pg_sys::RelOptInfo,
+    path: *mut CustomPath,
+    targets: *mut List,
+    _clauses: *mut List,
+    inputs: *mut List,
+) -> *mut pg_sys::Plan {
+    // SAFETY: `Step::new_path` made the path, and the planner made the plan of its one input.
+    unsafe {
+        let kind = StepKind::of_path(path.cast()).expect("the path is a native step");
+        let (fields, input) = (items::<List>((*path).custom_private), items::<pg_sys::Plan>(inputs)[0]);
+        let mut step = Step::from_list(kind, fields[0]);
+        let expressions = Expression::list(&step.bind(&Expression::of_targets((*input).targetlist)));
+
+        let conditions = Expression::all(fields[2]);
+        let native_count = conditions.iter().take_while(|condition| condition.fusion_obstacle().is_none()).count();
+        let (native, residual) = conditions.split_at(native_count);
+        let plan = kind.new_plan(&*path, targets, &Conditions { native: native.to_vec(), residual: residual.to_vec() });
+        plan.scan.plan.lefttree = input;
+        plan.custom_private = step.to_list();
+        let outputs = Expression::all(fields[1]).iter().zip(1..);
+        plan.custom_scan_tlist = list_of(
+            outputs.map(|(output, number)| pg_sys::makeTargetEntry(output.as_ptr(), number, std::ptr::null_mut(), false)),
+        );
+
+        // PostgreSQL does not look into `custom_private`, so tell it which functions and parameters are there.
+        pg_sys::extract_query_dependencies_walker(expressions.as_ptr(), root);
+        let mut parameters = Vec::new();
+        expressions.visit(&mut |part| {
+            parameters.extend(part.cast::<pg_sys::Param>().map(|_| part));
+            true
+        });
+        plan.custom_exprs = pg_sys::lappend(plan.custom_exprs, expression_list(&parameters).cast());
+        &mut plan.scan.plan
+    }
+}
