@@ -20,5 +20,6 @@ pub extern "C-unwind" fn _PG_init() {
     am::hooks::install();
     api::options::define_settings();
     api::settings::define();
+    planner::install_hooks();
     api::settings::reserve_prefix();
 }

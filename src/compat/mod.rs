@@ -2,5 +2,6 @@
 
 pub mod am;
 pub mod expr;
+pub mod planner;
 pub mod settings;
 pub mod storage;

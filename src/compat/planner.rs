@@ -1,6 +1,5 @@
 //! Planner and executor interfaces across PostgreSQL majors.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Bitmapset, List, Node, PlannerInfo, RelOptInfo};
@@ -10,24 +9,6 @@ use pgrx::pg_sys::{self, Bitmapset, List, Node, PlannerInfo, RelOptInfo};
 pub const CUSTOMPATH_SUPPORT_PROJECTION: u32 = 0;
 #[cfg(not(any(feature = "pg13", feature = "pg14")))]
 pub use pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
-
-type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
-
-/// # Safety
-/// As for `expression_tree_mutator`.
-pub unsafe fn mutate_children(node: *mut Node, mutator: Mutator, context: *mut c_void) -> *mut Node {
-    #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
-    // SAFETY: the callback is declared without a prototype, and is called with these two arguments.
-    unsafe {
-        let mutator = std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut Node>(mutator);
-        pg_sys::expression_tree_mutator(node, Some(mutator), context)
-    }
-    #[cfg(not(any(feature = "pg13", feature = "pg14", feature = "pg15")))]
-    // SAFETY: by the caller's promise.
-    unsafe {
-        pg_sys::expression_tree_mutator_impl(node, Some(mutator), context)
-    }
-}
 
 /// An unordered, serial append of `paths`.
 ///

@@ -1,5 +1,7 @@
 //! What the backend thread does for the engine.
 
+use pgcolumnar_engine::expr::{self, HostCall};
+use pgcolumnar_engine::vector::{Bitmap, EvalError, Vector};
 use pgcolumnar_engine::{Piece, Resources};
 use pgrx::pg_sys;
 
@@ -46,6 +48,12 @@ impl Host {
         if let Some(spill) = self.spill {
             spill.close();
         }
+    }
+}
+
+impl expr::Host for Host {
+    fn call(&self, call: HostCall, args: &[&Vector], rows: &Bitmap, out: &mut Vector) -> Result<(), EvalError> {
+        self.fallback.call(call, args, rows, out)
     }
 }
 

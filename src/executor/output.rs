@@ -7,7 +7,7 @@ use pgcolumnar_engine::vector::{BATCH_ROWS, Bitmap};
 use pgrx::pg_sys::{self, CustomScanState, Datum, MemoryContext, TupleTableSlot};
 
 use super::datum::DatumType;
-use super::node::{in_context, new_context};
+use super::node::{in_context, new_context, report};
 use super::source::{ROW_NUMBER, TABLE_OID};
 use crate::planner::nodes::Expression;
 use crate::{am, storage};
@@ -120,7 +120,7 @@ impl Output {
         let destinations = self.values.chunks_mut(BATCH_ROWS).zip(self.nulls.chunks_mut(BATCH_ROWS));
         in_context(self.batch_context, || {
             for ((datum_type, vector), (values, nulls)) in self.types.iter().zip(&batch.columns).zip(destinations) {
-                datum_type.write(vector, &rows, values, nulls);
+                datum_type.write(vector, &rows, values, nulls).unwrap_or_else(|error| report(error));
             }
         });
         if let Some(numbers) = batch.columns.get(self.types.len()) {

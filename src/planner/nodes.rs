@@ -228,7 +228,7 @@ impl Expression {
                 let substitute = &mut *context.cast::<&mut dyn FnMut(Expression) -> Option<Expression>>();
                 match Expression(node).non_null().and_then(substitute) {
                     Some(replacement) => replacement.0,
-                    None => compat::planner::mutate_children(node, mutate, context),
+                    None => compat::expr::mutate_children(node, mutate, context),
                 }
             }
         }

@@ -70,8 +70,7 @@ impl Fuser {
         let key = |(index, &key): (usize, &Expression)| {
             let order = top.order(index).expect("the planner accepted the key");
             SortKey {
-                // SAFETY: the type is that of the expression.
-                expression: unsafe { sort_key(self.translate(key, &input), key.type_oid()) },
+                expression: sort_key(self.translate(key, &input), key.type_oid()),
                 collation: order.collation,
                 is_descending: order.is_descending,
                 nulls_first: order.nulls_first,
