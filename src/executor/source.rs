@@ -46,7 +46,7 @@ pub struct Tables {
 
 impl Tables {
     /// # Safety
-    /// The tables are columnar and have the attributes. They, the snapshot, and the cursor unless it is null,
+    /// The tables are columnar and have the attributes, which ascend. They, the snapshot, and the cursor unless it is null,
     /// outlive this and its pieces.
     pub unsafe fn new(
         relations: VecDeque<Relation>,
@@ -95,12 +95,13 @@ impl Table {
 
     fn tail_rows(&self, tail: &TailPiece) -> Rows {
         let positions = 0..tail.row_count();
-        let column = |&number: &i16| match number {
+        let (system, stored) = self.columns.split_at(self.columns.partition_point(|&number| number < 0));
+        let system = system.iter().map(|&number| match number {
             ROW_NUMBER => words(positions.clone().map(|position| tail.row_number(position) as i64)),
-            TABLE_OID => words(positions.clone().map(|_| self.oid())),
-            _ => tail.column(number as usize - 1),
-        };
-        Rows { row_count: tail.row_count(), columns: self.columns.iter().map(column).collect() }
+            _ => words(positions.clone().map(|_| self.oid())),
+        });
+        let stored = tail.columns(&stored.iter().map(|&number| number as usize - 1).collect::<Vec<_>>());
+        Rows { row_count: tail.row_count(), columns: system.chain(stored).collect() }
     }
 
     /// What the rows hold that were written before the column was added.

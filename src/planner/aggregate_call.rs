@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use pgcolumnar_engine::expr::Expr;
-use pgcolumnar_engine::plan::{Aggregate, AggregateFunction};
+use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgcolumnar_engine::vector::Collation;
 use pgrx::pg_sys::{self, Aggref, Oid, SortGroupClause};
 

@@ -8,7 +8,7 @@ mod tables;
 mod tally;
 
 use pgcolumnar_engine::expr::Expr;
-use pgcolumnar_engine::plan::{Plan, Scan};
+use pgcolumnar_engine::{Plan, Scan};
 use pgcolumnar_engine::vector::LogicalType;
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, PlanState};
 

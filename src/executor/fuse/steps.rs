@@ -1,7 +1,7 @@
 //! Fuses groupings and top-Ns.
 
 use pgcolumnar_engine::expr::{Comparison, Expr, Operator};
-use pgcolumnar_engine::plan::{Aggregation, Plan, SortKey};
+use pgcolumnar_engine::{Aggregation, Plan, SortKey};
 use pgcolumnar_engine::vector::{Collation, LogicalType, Scalar};
 use pgrx::pg_sys;
 

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use pgcolumnar_engine::plan::Plan;
+use pgcolumnar_engine::Plan;
 use pgcolumnar_engine::vector::LogicalType;
 use pgrx::pg_sys::{self, AppendState, ScanState};
 
