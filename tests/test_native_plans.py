@@ -99,7 +99,9 @@ def test_top_n(events, sql):
 @pytest.mark.parametrize("switch", SWITCHES)
 def test_switch_changes_no_result(session, switch):
     session.run(f"SET pgcolumnar.{switch} = off")
-    probes = [f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = 27000000000000", "city = 'x'")]
+    probes = [
+        f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = 27000000000000", "city = 'x'")
+    ]
     for sql in [*probes, *GROUPINGS[:5], *GROUPINGS[12:15], *TOP_NS[:2], TOP_NS[7]]:
         session.run(sql)
 
@@ -111,7 +113,12 @@ def test_switches_take_effect(session):
 
     assert scan_with("enable_custom_scan", "true") == []
     assert scan_with("enable_qual_pushdown", "id = 5")[0]["Chunk Groups Skipped by Min/Max"] == 0
-    assert scan_with("enable_bloom_filter", "big = 4500000000000000001")[0]["Chunk Groups Skipped by Bloom Filter"] == 0
+    assert (
+        scan_with("enable_bloom_filter", "big = 4500000000000000001")[0][
+            "Chunk Groups Skipped by Bloom Filter"
+        ]
+        == 0
+    )
     assert scan_with("enable_compressed_execution", "true")[0]["Chunk Groups Answered from Metadata"] == 0
     assert scan_with("enable_bloom_filter", "true")[0]["Chunk Groups Answered from Metadata"] > 0
     assert scan_with("enable_vectorization", "true") and "ColumnarAggregate" not in session.plan(GROUPINGS[0])
@@ -145,7 +152,10 @@ def test_postgres_takes_over_what_is_not_native(events, sql, reason):
 
 
 def test_user_function_leaves_the_rest_native(session):
-    session.run("BEGIN", "CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * $1; END'")
+    session.run(
+        "BEGIN",
+        "CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * $1; END'",
+    )
     sql = "SELECT twice(kind), sum(amount) FROM events WHERE twice(amount) > 100 GROUP BY 1"
     run_native(session, "aggregate", sql)
     assert "twice" in steps(session, sql, "aggregate")[0]["Not Native"][0]
@@ -178,13 +188,17 @@ def test_generic_plans(session):
 
 
 def test_cached_plan_follows_a_replaced_function(session):
-    create = "CREATE OR REPLACE FUNCTION pg_temp.f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 + {}'"
+    create = (
+        "CREATE OR REPLACE FUNCTION pg_temp.f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 + {}'"
+    )
     session.run(create.format(1), "PREPARE q AS SELECT sum(pg_temp.f(amount)) FROM events", "EXECUTE q")
     session.run(create.format(2), "EXECUTE q")
 
 
 def test_plan_runs_in_a_parallel_worker(session):
-    [(setting,)] = session.run("SELECT name FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')")
+    [(setting,)] = session.run(
+        "SELECT name FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')"
+    )
     session.run(f"SET {setting} = on")
     for sql in GROUPINGS[34], GROUPINGS[36], TOP_NS[8]:
         assert nodes(session, sql)[0]["Node Type"] == "Gather"
@@ -192,7 +206,9 @@ def test_plan_runs_in_a_parallel_worker(session):
 
 
 def test_cursor_over_a_native_plan(session):
-    session.run("BEGIN", f"DECLARE c SCROLL CURSOR WITH HOLD FOR {TOP_NS[7]}", "FETCH 4 c", "FETCH BACKWARD 2 c")
+    session.run(
+        "BEGIN", f"DECLARE c SCROLL CURSOR WITH HOLD FOR {TOP_NS[7]}", "FETCH 4 c", "FETCH BACKWARD 2 c"
+    )
     session.run("COMMIT", "FETCH ALL c")
 
 

@@ -15,7 +15,10 @@ def sales(module_twins):
         "ALTER TABLE sales ATTACH PARTITION sales_3 FOR VALUES IN (3)",
         "CREATE TABLE sales_4 PARTITION OF sales FOR VALUES IN (4) USING heap",
         "CREATE TABLE sales_5 PARTITION OF sales FOR VALUES IN (5) PARTITION BY HASH (id)",
-        *(f"CREATE TABLE sales_5_{n} PARTITION OF sales_5 FOR VALUES WITH (MODULUS 2, REMAINDER {n})" for n in (0, 1)),
+        *(
+            f"CREATE TABLE sales_5_{n} PARTITION OF sales_5 FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
+            for n in (0, 1)
+        ),
         "CREATE TABLE sales_empty PARTITION OF sales DEFAULT",
         "INSERT INTO sales SELECT i % 6, 'shop ' || i % 35, i % 1000 / 8.0, i FROM generate_series(1, 36000) i",
         "ANALYZE sales",
@@ -24,14 +27,21 @@ def sales(module_twins):
 
 
 def scanned(twins, sql):
-    return sorted(n["Relation Name"] for n in nodes(twins, sql, "ANALYZE") if n.get("Relation Name") and n["Actual Loops"])
+    return sorted(
+        n["Relation Name"]
+        for n in nodes(twins, sql, "ANALYZE")
+        if n.get("Relation Name") and n["Actual Loops"]
+    )
 
 
 @pytest.mark.parametrize(
     ("kind", "sql"),
     [
         ("aggregate", "SELECT count(*) FROM sales"),
-        ("aggregate", "SELECT shop, avg(price), count(DISTINCT month) FROM sales WHERE id % 5 > 0 GROUP BY 1"),
+        (
+            "aggregate",
+            "SELECT shop, avg(price), count(DISTINCT month) FROM sales WHERE id % 5 > 0 GROUP BY 1",
+        ),
         ("aggregate", "SELECT tableoid::regclass, min(id) FROM sales GROUP BY 1"),
         ("aggregate", "SELECT DISTINCT shop FROM sales WHERE month IN (1, 3)"),
         ("aggregate", "SELECT sum(price) FROM sales WHERE month = 2"),
@@ -46,7 +56,11 @@ def test_partitions_are_native(sales, kind, sql):
 
 
 def test_pruning_by_constants_and_subqueries(sales):
-    assert scanned(sales, "SELECT count(*) FROM sales WHERE month IN (1, 4, 2)") == ["sales_1", "sales_2", "sales_4"]
+    assert scanned(sales, "SELECT count(*) FROM sales WHERE month IN (1, 4, 2)") == [
+        "sales_1",
+        "sales_2",
+        "sales_4",
+    ]
     sql = "SELECT sum(price) FROM sales WHERE month = (SELECT 5)"
     assert scanned(sales, sql) == ["sales_5_0", "sales_5_1"]
     run_native(sales, "aggregate", sql)

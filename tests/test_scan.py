@@ -78,7 +78,9 @@ def test_no_error_for_rows_past_a_limit(session):
 
 
 def test_volatile_conditions_run_once_a_row(session):
-    session.run("CREATE TEMP SEQUENCE calls", "SELECT count(*) FROM events WHERE kind = 2 AND nextval('calls') > 0")
+    session.run(
+        "CREATE TEMP SEQUENCE calls", "SELECT count(*) FROM events WHERE kind = 2 AND nextval('calls') > 0"
+    )
     session.run("SELECT currval('calls')")
 
 

@@ -14,7 +14,11 @@ pub use pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
 ///
 /// # Safety
 /// `paths` belong to the members of `rel`.
-pub unsafe fn append_path(root: *mut PlannerInfo, rel: *mut RelOptInfo, paths: *mut List) -> *mut pg_sys::Path {
+pub unsafe fn append_path(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    paths: *mut List,
+) -> *mut pg_sys::Path {
     let nil = null_mut();
     // SAFETY: by the caller's promise.
     unsafe {
@@ -39,7 +43,9 @@ pub unsafe fn key_below_grouping(root: &PlannerInfo, key: *mut Node) -> *mut Nod
     #[cfg(any(feature = "pg18", feature = "pg19"))]
     if root.group_rtindex > 0 {
         // SAFETY: by the caller's promise.
-        return unsafe { pg_sys::remove_nulling_relids(key, pg_sys::bms_make_singleton(root.group_rtindex), null_mut()) };
+        return unsafe {
+            pg_sys::remove_nulling_relids(key, pg_sys::bms_make_singleton(root.group_rtindex), null_mut())
+        };
     }
     let _ = root;
     key
@@ -63,7 +69,10 @@ pub unsafe fn matching_subplans(state: *mut pg_sys::PartitionPruneState) -> *mut
 
 /// # Safety
 /// As for `table_beginscan`.
-pub unsafe fn begin_table_scan(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot) -> pg_sys::TableScanDesc {
+pub unsafe fn begin_table_scan(
+    relation: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+) -> pg_sys::TableScanDesc {
     // SAFETY: by the caller's promise.
     unsafe {
         #[cfg(not(feature = "pg19"))]
@@ -75,7 +84,10 @@ pub unsafe fn begin_table_scan(relation: pg_sys::Relation, snapshot: pg_sys::Sna
 
 /// # Safety
 /// `descriptor` has the attribute, and outlives the reference.
-pub unsafe fn attribute<'a>(descriptor: pg_sys::TupleDesc, index: usize) -> &'a pg_sys::FormData_pg_attribute {
+pub unsafe fn attribute<'a>(
+    descriptor: pg_sys::TupleDesc,
+    index: usize,
+) -> &'a pg_sys::FormData_pg_attribute {
     // SAFETY: by the caller's promise.
     unsafe {
         #[cfg(not(any(feature = "pg18", feature = "pg19")))]

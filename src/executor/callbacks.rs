@@ -98,7 +98,9 @@ unsafe extern "C-unwind" fn drop_node(node: *mut c_void) {
 #[pg_guard]
 unsafe extern "C-unwind" fn next_row(state: *mut CustomScanState) -> *mut TupleTableSlot {
     // SAFETY: the executor calls a node that has begun.
-    unsafe { if node_of(state).is_in_row_mode() { RowMode::next_row(state) } else { node_of(state).next_row() } }
+    unsafe {
+        if node_of(state).is_in_row_mode() { RowMode::next_row(state) } else { node_of(state).next_row() }
+    }
 }
 
 #[pg_guard]
@@ -124,27 +126,44 @@ unsafe extern "C-unwind" fn end(state: *mut CustomScanState) {
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn estimate_shared(_state: *mut CustomScanState, _context: *mut ParallelContext) -> usize {
+unsafe extern "C-unwind" fn estimate_shared(
+    _state: *mut CustomScanState,
+    _context: *mut ParallelContext,
+) -> usize {
     size_of::<Shared>()
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn create_shared(state: *mut CustomScanState, _context: *mut ParallelContext, shared: *mut c_void) {
+unsafe extern "C-unwind" fn create_shared(
+    state: *mut CustomScanState,
+    _context: *mut ParallelContext,
+    shared: *mut c_void,
+) {
     // SAFETY: `shared` has the size that `estimate_shared` asked for, and no worker runs yet.
     unsafe {
-        shared.cast::<Shared>().write(Shared { cursor: SharedCursor::new(), counters: SharedCounters::default() });
+        shared
+            .cast::<Shared>()
+            .write(Shared { cursor: SharedCursor::new(), counters: SharedCounters::default() });
         node_of(state).shared = shared.cast();
     }
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn reset_shared(_state: *mut CustomScanState, _context: *mut ParallelContext, shared: *mut c_void) {
+unsafe extern "C-unwind" fn reset_shared(
+    _state: *mut CustomScanState,
+    _context: *mut ParallelContext,
+    shared: *mut c_void,
+) {
     // SAFETY: `create_shared` filled it in.
     unsafe { (*shared.cast::<Shared>()).cursor.reset() }
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn attach_shared(state: *mut CustomScanState, _table: *mut pg_sys::shm_toc, shared: *mut c_void) {
+unsafe extern "C-unwind" fn attach_shared(
+    state: *mut CustomScanState,
+    _table: *mut pg_sys::shm_toc,
+    shared: *mut c_void,
+) {
     // SAFETY: the executor calls a node that has begun.
     unsafe { node_of(state) }.shared = shared.cast();
 }
@@ -156,7 +175,11 @@ unsafe extern "C-unwind" fn detach_shared(state: *mut CustomScanState) {
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn explain(state: *mut CustomScanState, ancestors: *mut pg_sys::List, output: *mut pg_sys::ExplainState) {
+unsafe extern "C-unwind" fn explain(
+    state: *mut CustomScanState,
+    ancestors: *mut pg_sys::List,
+    output: *mut pg_sys::ExplainState,
+) {
     // SAFETY: EXPLAIN calls a node that has begun, with its own valid state.
     unsafe {
         // A run that was cut short has not yet told the steps below it what they did.

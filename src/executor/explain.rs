@@ -13,13 +13,19 @@ use crate::planner::step::{Conditions, Grouping, Step, TopN};
 
 /// # Safety
 /// The arguments are those of an `ExplainCustomScan` call for a native step.
-pub unsafe fn explain(state: *mut CustomScanState, counters: &Counters, ancestors: *mut List, output: *mut ExplainState) {
+pub unsafe fn explain(
+    state: *mut CustomScanState,
+    counters: &Counters,
+    ancestors: *mut List,
+    output: *mut ExplainState,
+) {
     // SAFETY: by the caller's promise.
     unsafe {
         let plan = (*state).ss.ps.plan;
         let custom = &*plan.cast::<CustomScan>();
         let step = Step::of_plan(plan);
-        let table_count = items::<std::ffi::c_char>((*output).rtable_names).iter().filter(|name| !name.is_null()).count();
+        let table_count =
+            items::<std::ffi::c_char>((*output).rtable_names).iter().filter(|name| !name.is_null()).count();
         let printer = Printer {
             output,
             context: pg_sys::set_deparse_context_plan((*output).deparse_cxt, plan, ancestors),
@@ -65,11 +71,14 @@ impl Printer {
         // SAFETY: by the caller's promise.
         unsafe {
             let (descriptor, plan) = ((*(*state).ss.ss_currentRelation).rd_att, &*(*state).ss.ps.plan);
-            let read = Expression::list(&[Expression::new(plan.targetlist), Expression::list(&conditions.all())]);
+            let read =
+                Expression::list(&[Expression::new(plan.targetlist), Expression::list(&conditions.all())]);
             let numbers = read.attribute_numbers();
             let names = (0..(*descriptor).natts as usize)
                 .map(|index| compat::planner::attribute(descriptor, index))
-                .filter(|attribute| !attribute.attisdropped && (numbers.contains(&attribute.attnum) || numbers.contains(&0)))
+                .filter(|attribute| {
+                    !attribute.attisdropped && (numbers.contains(&attribute.attnum) || numbers.contains(&0))
+                })
                 .map(|attribute| owned(pg_sys::quote_identifier(attribute.attname.data.as_ptr())));
             self.list(c"Columns", names);
         }
@@ -81,7 +90,10 @@ impl Printer {
         if grouping.sets.is_empty() {
             self.list(c"Group Key", keys.clone());
         }
-        let set = |set: &Vec<usize>| [b"(", &set.iter().map(|&key| &*keys[key]).collect::<Vec<_>>().join(&b", "[..])[..], b")"].concat();
+        let set = |set: &Vec<usize>| {
+            [b"(", &set.iter().map(|&key| &*keys[key]).collect::<Vec<_>>().join(&b", "[..])[..], b")"]
+                .concat()
+        };
         self.list(c"Grouping Sets", grouping.sets.iter().map(set));
         self.list(c"Aggregates", grouping.aggregates.iter().map(|&aggregate| self.text(aggregate)));
         let calls = grouping.aggregates.iter().filter_map(|&aggregate| AggregateCall::of(aggregate).ok());
@@ -104,7 +116,12 @@ impl Printer {
         self.list(c"Sort Key", keys);
         for (label, bound) in [(c"Limit", top.count), (c"Offset", top.offset)] {
             let number = bound.cast::<pg_sys::Const>().filter(|constant| !constant.constisnull);
-            let text = |bound| number.map_or_else(|| self.text(bound), |number| (number.constvalue.value() as i64).to_string().into_bytes());
+            let text = |bound| {
+                number.map_or_else(
+                    || self.text(bound),
+                    |number| (number.constvalue.value() as i64).to_string().into_bytes(),
+                )
+            };
             self.list(label, bound.non_null().map(text));
         }
         top.keys.iter().filter_map(|key| key.obstacle()).collect()
@@ -132,7 +149,9 @@ impl Printer {
 
     fn text(&self, expression: Expression) -> Text {
         // SAFETY: the expression is of the plan that the context is for.
-        unsafe { owned(pg_sys::deparse_expression(expression.as_ptr(), self.context, self.names_tables, false)) }
+        unsafe {
+            owned(pg_sys::deparse_expression(expression.as_ptr(), self.context, self.names_tables, false))
+        }
     }
 
     /// Prints nothing for an empty list.

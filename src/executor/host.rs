@@ -52,7 +52,13 @@ impl Host {
 }
 
 impl expr::Host for Host {
-    fn call(&self, call: HostCall, args: &[&Vector], rows: &Bitmap, out: &mut Vector) -> Result<(), EvalError> {
+    fn call(
+        &self,
+        call: HostCall,
+        args: &[&Vector],
+        rows: &Bitmap,
+        out: &mut Vector,
+    ) -> Result<(), EvalError> {
         self.fallback.call(call, args, rows, out)
     }
 }

@@ -58,11 +58,13 @@ impl Node {
     #[inline]
     pub fn is_in_row_mode(&mut self) -> bool {
         // SAFETY: by `new`'s contract.
-        let (estate, is_scan) = unsafe { (&*(*self.state).ss.ps.state, !(*self.state).ss.ss_currentRelation.is_null()) };
+        let (estate, is_scan) =
+            unsafe { (&*(*self.state).ss.ps.state, !(*self.state).ss.ss_currentRelation.is_null()) };
         let is_backward = estate.es_direction == ScanDirection::BackwardScanDirection;
         if is_scan && (is_backward || !estate.es_epq_active.is_null()) && self.row_mode.is_none() {
             // SAFETY: by `new`'s contract, and the node is a scan.
-            self.row_mode = Some(unsafe { RowMode::new(self.state, self.row_count + u64::from(self.is_finished)) });
+            self.row_mode =
+                Some(unsafe { RowMode::new(self.state, self.row_count + u64::from(self.is_finished)) });
             self.finish();
         }
         self.row_mode.is_some()
@@ -119,7 +121,8 @@ impl Node {
             pg_sys::MemoryContextReset(self.run_context);
             // What PostgreSQL evaluates for the engine would be compiled again for each rescan.
             let jit_flags = std::mem::take(&mut (*estate).es_jit_flags);
-            let fused = in_context(self.run_context, || fuse::fuse(self.state, output.columns(), self.shared));
+            let fused =
+                in_context(self.run_context, || fuse::fuse(self.state, output.columns(), self.shared));
             (*estate).es_jit_flags = jit_flags;
             let options = Options {
                 enable_qual_pushdown: settings::ENABLE_QUAL_PUSHDOWN.get(),
@@ -144,7 +147,8 @@ impl Node {
             let is_own = tally.state == self.state.cast();
             if let Some(scan) = tally.scan_id.and_then(|id| statistics.scans.get(id)) {
                 // SAFETY: only a native step has a scan id, and a fused one is not in use.
-                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }.add_scan(scan);
+                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
+                    .add_scan(scan);
             }
             if !is_own {
                 // SAFETY: a step is tallied only if it is instrumented.
@@ -199,7 +203,9 @@ impl Node {
 pub unsafe fn new_context(parent: MemoryContext, name: &'static std::ffi::CStr) -> MemoryContext {
     let (first_block, largest_block) = (pg_sys::ALLOCSET_DEFAULT_INITSIZE, pg_sys::ALLOCSET_DEFAULT_MAXSIZE);
     // SAFETY: by the caller's promise; the name is static.
-    unsafe { pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first_block as _, largest_block as _) }
+    unsafe {
+        pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first_block as _, largest_block as _)
+    }
 }
 
 /// After an error, PostgreSQL's own recovery restores the context.

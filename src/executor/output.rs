@@ -41,11 +41,15 @@ impl Output {
         // SAFETY: by the caller's promise.
         unsafe {
             let scan = &(*state).ss;
-            let (plan, slot, relation) = (&*scan.ps.plan, &mut *scan.ss_ScanTupleSlot, scan.ss_currentRelation);
+            let (plan, slot, relation) =
+                (&*scan.ps.plan, &mut *scan.ss_ScanTupleSlot, scan.ss_currentRelation);
             let attribute_count = (*slot.tts_tupleDescriptor).natts;
-            let attribute = |number: i16| crate::compat::planner::attribute(slot.tts_tupleDescriptor, number as usize - 1);
+            let attribute = |number: i16| {
+                crate::compat::planner::attribute(slot.tts_tupleDescriptor, number as usize - 1)
+            };
             let targets = Expression::of_targets(plan.targetlist);
-            let numbers = Expression::list(&[Expression::list(&targets), Expression::new(plan.qual)]).attribute_numbers();
+            let numbers = Expression::list(&[Expression::list(&targets), Expression::new(plan.qual)])
+                .attribute_numbers();
 
             let mut columns: Vec<i16> = if numbers.contains(&0) {
                 (1..=attribute_count as i16).filter(|&number| !attribute(number).attisdropped).collect()
@@ -53,9 +57,7 @@ impl Output {
                 numbers.iter().copied().filter(|&number| number > 0).collect()
             };
             let last_table_attribute = columns.last().map_or(0, |&number| number.into());
-            let is_in_any_slot = |&number: &i16| {
-                number >= 0 || number == ROW_NUMBER || number == TABLE_OID
-            };
+            let is_in_any_slot = |&number: &i16| number >= 0 || number == ROW_NUMBER || number == TABLE_OID;
             let mut table_slot = ptr::null_mut();
             if !numbers.iter().all(is_in_any_slot) {
                 table_slot = pg_sys::table_slot_create(relation, &raw mut (*scan.ps.state).es_tupleTable);
@@ -66,13 +68,25 @@ impl Output {
                 Some(columns.binary_search(&target.cast::<pg_sys::Var>()?.varattno).ok()? * BATCH_ROWS)
             };
             let direct_copies = (plan.qual.is_null() && table_slot.is_null())
-                .then(|| targets.iter().map(start_of).enumerate().map(|(index, start)| Some((index, start?))).collect())
+                .then(|| {
+                    targets
+                        .iter()
+                        .map(start_of)
+                        .enumerate()
+                        .map(|(index, start)| Some((index, start?)))
+                        .collect()
+                })
                 .flatten();
             let is_direct = Option::is_some(&direct_copies);
             let copies = direct_copies.unwrap_or_else(|| {
-                columns.iter().enumerate().map(|(index, &number)| (number as usize - 1, index * BATCH_ROWS)).collect()
+                columns
+                    .iter()
+                    .enumerate()
+                    .map(|(index, &number)| (number as usize - 1, index * BATCH_ROWS))
+                    .collect()
             });
-            let types: Vec<_> = columns.iter().map(|&number| DatumType::of(attribute(number).atttypid)).collect();
+            let types: Vec<_> =
+                columns.iter().map(|&number| DatumType::of(attribute(number).atttypid)).collect();
 
             slot.tts_isnull.write_bytes(1, attribute_count as usize);
             if !relation.is_null() {
@@ -119,7 +133,9 @@ impl Output {
         let rows = Bitmap::first(batch.row_count);
         let destinations = self.values.chunks_mut(BATCH_ROWS).zip(self.nulls.chunks_mut(BATCH_ROWS));
         in_context(self.batch_context, || {
-            for ((datum_type, vector), (values, nulls)) in self.types.iter().zip(&batch.columns).zip(destinations) {
+            for ((datum_type, vector), (values, nulls)) in
+                self.types.iter().zip(&batch.columns).zip(destinations)
+            {
                 datum_type.write(vector, &rows, values, nulls).unwrap_or_else(|error| report(error));
             }
         });

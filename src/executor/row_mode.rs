@@ -59,10 +59,14 @@ impl RowMode {
         unsafe {
             let (estate, slot) = ((*self.state).ps.state, (*self.state).ss_ScanTupleSlot);
             if self.scan.is_null() {
-                self.scan = compat::planner::begin_table_scan((*self.state).ss_currentRelation, (*estate).es_snapshot);
+                self.scan = compat::planner::begin_table_scan(
+                    (*self.state).ss_currentRelation,
+                    (*estate).es_snapshot,
+                );
             }
             let skipped = std::mem::take(&mut self.rows_to_skip);
-            let directions = (0..skipped).map(|_| ScanDirection::ForwardScanDirection).chain([(*estate).es_direction]);
+            let directions =
+                (0..skipped).map(|_| ScanDirection::ForwardScanDirection).chain([(*estate).es_direction]);
             for direction in directions {
                 while pg_sys::table_scan_getnextslot(self.scan, direction, slot) && !self.passes(slot) {
                     pg_sys::check_for_interrupts!();

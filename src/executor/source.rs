@@ -109,7 +109,9 @@ impl Table {
         // SAFETY: by the contract of `Tables::new`.
         unsafe {
             let descriptor = (*self.relation).rd_att;
-            let mut buffer = ColumnBuffer::new(ColumnType::of(compat::planner::attribute(descriptor, attribute_index)).kind());
+            let mut buffer = ColumnBuffer::new(
+                ColumnType::of(compat::planner::attribute(descriptor, attribute_index)).kind(),
+            );
             missing_value(descriptor, attribute_index, |value| push(&mut buffer, value));
             buffer
         }
@@ -168,13 +170,18 @@ impl PlanRows {
         // SAFETY: by the caller's promise.
         let types = unsafe {
             let descriptor = pg_sys::ExecGetResultType(state);
-            (0..(*descriptor).natts as usize).map(|index| ColumnType::of(compat::planner::attribute(descriptor, index))).collect()
+            (0..(*descriptor).natts as usize)
+                .map(|index| ColumnType::of(compat::planner::attribute(descriptor, index)))
+                .collect()
         };
         Self { state, types, is_finished: false }
     }
 
     fn next_piece(&mut self) -> Option<Piece> {
-        let mut rows = Rows { row_count: 0, columns: self.types.iter().map(|ty| ColumnBuffer::new(ty.kind())).collect() };
+        let mut rows = Rows {
+            row_count: 0,
+            columns: self.types.iter().map(|ty| ColumnBuffer::new(ty.kind())).collect(),
+        };
         let size_bytes = |rows: &Rows| rows.columns.iter().map(ColumnBuffer::size_bytes).sum::<usize>();
         // SAFETY: by `new`'s contract. A plan runs in its query's memory, and its slot has its result type.
         in_context(unsafe { (*(*self.state).state).es_query_cxt }, || unsafe {
@@ -188,7 +195,9 @@ impl PlanRows {
                     pg_sys::slot_getallattrs(slot);
                 }
                 for (index, (ty, buffer)) in self.types.iter().zip(&mut rows.columns).enumerate() {
-                    ty.with_value(*(*slot).tts_values.add(index), *(*slot).tts_isnull.add(index), |value| push(buffer, value));
+                    ty.with_value(*(*slot).tts_values.add(index), *(*slot).tts_isnull.add(index), |value| {
+                        push(buffer, value)
+                    });
                 }
                 rows.row_count += 1;
             }

@@ -24,10 +24,12 @@ impl SpillFile {
     pub fn append(&mut self, mut bytes: &[u8]) -> u64 {
         let start = self.size_bytes;
         while !bytes.is_empty() {
-            let (buffer, length) = (bytes.as_ptr().cast_mut().cast(), bytes.len().min(LARGEST_TRANSFER_BYTES));
+            let (buffer, length) =
+                (bytes.as_ptr().cast_mut().cast(), bytes.len().min(LARGEST_TRANSFER_BYTES));
             let event = WaitEventIO::WAIT_EVENT_BUFFILE_WRITE;
             // SAFETY: the file is open, and the buffer is only read.
-            let result = unsafe { pg_sys::FileWrite(self.file, buffer, length as _, self.size_bytes as _, event) };
+            let result =
+                unsafe { pg_sys::FileWrite(self.file, buffer, length as _, self.size_bytes as _, event) };
             let written = transferred(result as i64, "write to");
             self.size_bytes += written as u64;
             bytes = &bytes[written..];

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 
 use pgcolumnar_engine::expr::Expr;
-use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgcolumnar_engine::vector::Collation;
+use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgrx::pg_sys::{self, Aggref, Oid, SortGroupClause};
 
 use super::expr::{can_group, logical_type, ordering};
@@ -24,12 +24,19 @@ impl AggregateCall {
     pub fn of(expression: Expression) -> Result<Self, String> {
         let Some(call) = expression.cast::<Aggref>() else {
             let (function, argument) = (AggregateFunction::AnyValue, Some(expression));
-            return Ok(Self { function, collation: Collation::Bytewise, is_distinct: false, argument, filter: None });
+            return Ok(Self {
+                function,
+                collation: Collation::Bytewise,
+                is_distinct: false,
+                argument,
+                filter: None,
+            });
         };
         // SAFETY: an `Aggref` in a plan names a function that exists.
         let name = unsafe { CStr::from_ptr(pg_sys::get_func_name(call.aggfnoid)) };
         let is_supported = |call: &Self| {
-            let column = |argument: Expression| Expr::column(0, logical_type(argument.type_oid(), argument.typmod()));
+            let column =
+                |argument: Expression| Expr::column(0, logical_type(argument.type_oid(), argument.typmod()));
             call.translate(&mut |argument| column(argument)).is_supported()
         };
         Self::recognize(call, name.to_bytes()).filter(is_supported).ok_or_else(|| {
@@ -45,9 +52,16 @@ impl AggregateCall {
         }
         // SAFETY: the fields of a valid `Aggref`.
         let (arguments, direct_arguments, filter, orders, distincts) = unsafe {
-            let clauses = |list| items::<SortGroupClause>(list).iter().map(|&clause| &*clause).collect::<Vec<_>>();
+            let clauses =
+                |list| items::<SortGroupClause>(list).iter().map(|&clause| &*clause).collect::<Vec<_>>();
             let (arguments, filter) = (Expression::of_targets(call.args), Expression::new(call.aggfilter));
-            (arguments, Expression::all(call.aggdirectargs), filter, clauses(call.aggorder), clauses(call.aggdistinct))
+            (
+                arguments,
+                Expression::all(call.aggdirectargs),
+                filter,
+                clauses(call.aggorder),
+                clauses(call.aggdistinct),
+            )
         };
         let argument = arguments.first().copied();
         let type_oid = argument.map_or(Oid::INVALID, Expression::type_oid);
@@ -55,7 +69,8 @@ impl AggregateCall {
         let mut order_by = |operator, collation_oid| {
             // An enum sorts by a rank, which is not the value to return.
             // SAFETY: takes a plain value.
-            let order = ordering(type_oid, operator, collation_oid).filter(|_| unsafe { !pg_sys::type_is_enum(type_oid) })?;
+            let order = ordering(type_oid, operator, collation_oid)
+                .filter(|_| unsafe { !pg_sys::type_is_enum(type_oid) })?;
             collation = order.collation;
             Some(order.descending)
         };
@@ -67,7 +82,8 @@ impl AggregateCall {
             (b"bool_or", []) => AggregateFunction::Max,
             (b"min" | b"max", []) => {
                 // SAFETY: the argument's type exists, and cache entries are never freed.
-                let less = unsafe { (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_LT_OPR as _)).lt_opr };
+                let less =
+                    unsafe { (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_LT_OPR as _)).lt_opr };
                 order_by(less, call.inputcollid)?;
                 if name == b"min" { AggregateFunction::Min } else { AggregateFunction::Max }
             }
@@ -110,5 +126,6 @@ impl AggregateCall {
 fn fraction(expression: &Expression) -> Option<f64> {
     let constant = expression.cast::<pg_sys::Const>()?;
     let fraction = f64::from_bits(constant.constvalue.value() as u64);
-    (constant.consttype == pg_sys::FLOAT8OID && !constant.constisnull && (0.0..=1.0).contains(&fraction)).then_some(fraction)
+    (constant.consttype == pg_sys::FLOAT8OID && !constant.constisnull && (0.0..=1.0).contains(&fraction))
+        .then_some(fraction)
 }

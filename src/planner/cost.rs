@@ -87,7 +87,9 @@ pub unsafe fn discount_for_jit(root: &pg_sys::PlannerInfo, rel: &pg_sys::RelOptI
                 NodeTag::T_LimitPath => (*path.cast::<pg_sys::LimitPath>()).subpath,
                 NodeTag::T_SortPath => (*path.cast::<pg_sys::SortPath>()).subpath,
                 NodeTag::T_ProjectionPath => (*path.cast::<pg_sys::ProjectionPath>()).subpath,
-                _ if StepKind::of_path(path).is_some_and(|kind| kind != StepKind::Scan) => break (*path).startup_cost,
+                _ if StepKind::of_path(path).is_some_and(|kind| kind != StepKind::Scan) => {
+                    break (*path).startup_cost;
+                }
                 _ => return,
             };
         };

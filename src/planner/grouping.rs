@@ -44,7 +44,11 @@ impl Keys {
         // SAFETY: by the caller's promise.
         let references = unsafe { integers(references) };
         let index = |reference| self.references.iter().position(|known| known == reference);
-        references.iter().map(index).collect::<Option<_>>().ok_or_else(|| "a grouping set has an unknown key".to_owned())
+        references
+            .iter()
+            .map(index)
+            .collect::<Option<_>>()
+            .ok_or_else(|| "a grouping set has an unknown key".to_owned())
     }
 }
 
@@ -71,7 +75,8 @@ pub unsafe fn add_group_path(
             return Err("a key of a grouping set is constant".to_owned());
         }
         let outputs = [&keys.expressions[..], &aggregates[..], &grouping_calls[..]].concat();
-        let below = |key: &Expression| Expression::new(compat::planner::key_below_grouping(root, key.as_ptr()));
+        let below =
+            |key: &Expression| Expression::new(compat::planner::key_below_grouping(root, key.as_ptr()));
         let arguments = |call: &Expression| keys.indexes((*call.as_ptr::<pg_sys::GroupingFunc>()).refs);
         let grouping = Grouping {
             keys: keys.expressions.iter().map(below).collect(),
@@ -90,7 +95,9 @@ pub unsafe fn add_distinct_path(input: Input, output: *mut RelOptInfo) -> Result
     unsafe {
         let (root, query) = (&*input.root, &*(*input.root).parse);
         if query.hasDistinctOn || query.hasTargetSRFs {
-            return Err("DISTINCT ON, and DISTINCT over a set-returning function, run in PostgreSQL".to_owned());
+            return Err(
+                "DISTINCT ON, and DISTINCT over a set-returning function, run in PostgreSQL".to_owned()
+            );
         }
         let keys = Keys::of(root, query.distinctClause)?.expressions;
         let target = root.upper_targets[UpperRelationKind::UPPERREL_DISTINCT as usize];
@@ -134,7 +141,8 @@ unsafe fn add_path(
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;
     let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);
-    let row_cost = cost::kernels(operation_count) + if input.is_step() { 0.0 } else { cost::evaluate(&needed) };
+    let row_cost =
+        cost::kernels(operation_count) + if input.is_step() { 0.0 } else { cost::evaluate(&needed) };
 
     // SAFETY: by the caller's promise.
     unsafe {

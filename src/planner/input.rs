@@ -60,7 +60,8 @@ impl Input {
                 RelOptKind::RELOPT_BASEREL => {
                     let mut members = Vec::new();
                     collect_members(root, rel, &mut Vec::new(), &mut members);
-                    let is_native = |member: &Member| member.table.is_some() || subquery_step(member.rel).is_some();
+                    let is_native =
+                        |member: &Member| member.table.is_some() || subquery_step(member.rel).is_some();
                     members.iter().any(is_native).then_some(Source::Members(members))?
                 }
                 _ => return None,
@@ -86,7 +87,8 @@ impl Input {
             };
             let columns = Expression::list(needed).variables();
             Expression::list(&columns).fusion_obstacle().map_or(Ok(()), Err)?;
-            let (paths, costs): (Vec<_>, Vec<_>) = members.iter().map(|member| self.member_path(member, &columns)).unzip();
+            let (paths, costs): (Vec<_>, Vec<_>) =
+                members.iter().map(|member| self.member_path(member, &columns)).unzip();
             let cost = costs.iter().sum();
             let path = if range_entry(self.root, self.rel).inh {
                 let path = compat::planner::append_path(self.root, self.rel, list_of(paths));
@@ -103,16 +105,21 @@ impl Input {
     fn member_path(&self, member: &Member, columns: &[Expression]) -> (*mut Path, f64) {
         // SAFETY: `find` checked the member. Its cheapest path is a scan, which can output any needed column.
         unsafe {
-            let target = self.target(member.descent.iter().fold(expression_list(columns), |columns, &(mut parent)| {
-                pg_sys::adjust_appendrel_attrs(self.root, columns.cast(), 1, &mut parent).cast()
-            }));
+            let target = self.target(member.descent.iter().fold(
+                expression_list(columns),
+                |columns, &(mut parent)| {
+                    pg_sys::adjust_appendrel_attrs(self.root, columns.cast(), 1, &mut parent).cast()
+                },
+            ));
             let cheapest = (*member.rel).cheapest_total_path;
             let cost = match subquery_step(member.rel) {
-                Some(step) => (*step).startup_cost + (*step).rows * cost::kernels(1),
+                Some(step) => (*step).total_cost - (*step).rows * (cost::hand_over() - cost::kernels(1)),
                 None => (*cheapest).total_cost + (*cheapest).rows * cost::hand_over(),
             };
             match member.table.map(|table| table.fused_path(target)) {
-                Some(path) if member.descent.is_empty() || (*path).total_cost <= cost => (path, (*path).total_cost),
+                Some(path) if member.descent.is_empty() || (*path).total_cost <= cost => {
+                    (path, (*path).total_cost)
+                }
                 _ => (pg_sys::create_projection_path(self.root, member.rel, cheapest, target).cast(), cost),
             }
         }
@@ -155,19 +162,22 @@ unsafe fn collect_members(
     }
 }
 
-/// The native aggregate or top-N that a subquery's best plan ends in.
+/// The native step that a subquery's best plan ends in.
 ///
 /// # Safety
 /// `rel` has its cheapest path.
 unsafe fn subquery_step(rel: *mut RelOptInfo) -> Option<*mut Path> {
     // SAFETY: each path is cast to the type that its tag names.
     unsafe {
+        if (*rel).rtekind != pg_sys::RTEKind::RTE_SUBQUERY {
+            return None;
+        }
         let mut path = (*rel).cheapest_total_path;
         loop {
             path = match (*path).type_ {
                 NodeTag::T_ProjectionPath => (*path.cast::<pg_sys::ProjectionPath>()).subpath,
                 NodeTag::T_SubqueryScanPath => (*path.cast::<pg_sys::SubqueryScanPath>()).subpath,
-                _ => return StepKind::of_path(path).filter(|&kind| kind != StepKind::Scan).map(|_| path),
+                _ => return StepKind::of_path(path).map(|_| path),
             };
         }
     }

@@ -30,7 +30,8 @@ pub fn install_hooks() {
     // SAFETY: called once, on the backend thread, while the library loads.
     unsafe {
         NEXT_BASE_HOOK.get_or_init(|| (&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(add_base_paths)));
-        NEXT_UPPER_HOOK.get_or_init(|| (&raw mut pg_sys::create_upper_paths_hook).replace(Some(add_upper_paths)));
+        NEXT_UPPER_HOOK
+            .get_or_init(|| (&raw mut pg_sys::create_upper_paths_hook).replace(Some(add_upper_paths)));
     }
     step::register_methods();
 }
@@ -81,7 +82,9 @@ unsafe extern "C-unwind" fn add_upper_paths(
             UpperRelationKind::UPPERREL_GROUP_AGG => {
                 find_input().map(|input| grouping::add_group_path(input, output, &*extra.cast()))
             }
-            UpperRelationKind::UPPERREL_DISTINCT => find_input().map(|input| grouping::add_distinct_path(input, output)),
+            UpperRelationKind::UPPERREL_DISTINCT => {
+                find_input().map(|input| grouping::add_distinct_path(input, output))
+            }
             UpperRelationKind::UPPERREL_ORDERED if top_n::has_limit(&*root) => {
                 find_input().map(|input| top_n::add_sorted_path(input, output))
             }

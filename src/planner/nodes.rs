@@ -5,8 +5,8 @@
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, List, Node, NodeTag, Oid};
-use pgrx::{pg_guard};
 
 use crate::compat;
 
@@ -16,7 +16,10 @@ use crate::compat;
 /// `list` is NIL or a list of `T`, which does not change while the slice is in use.
 pub unsafe fn items<'a, T>(list: *const List) -> &'a [*mut T] {
     // SAFETY: a cell is a union as large as its pointer member.
-    unsafe { list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements.cast(), list.length as usize)) }
+    unsafe {
+        list.as_ref()
+            .map_or(&[], |list| std::slice::from_raw_parts(list.elements.cast(), list.length as usize))
+    }
 }
 
 /// # Safety
@@ -65,7 +68,13 @@ macro_rules! expression_nodes {
     };
 }
 
-expression_nodes!(Aggref = T_Aggref, Const = T_Const, GroupingFunc = T_GroupingFunc, Param = T_Param, Var = T_Var);
+expression_nodes!(
+    Aggref = T_Aggref,
+    Const = T_Const,
+    GroupingFunc = T_GroupingFunc,
+    Param = T_Param,
+    Var = T_Var
+);
 
 /// A valid expression tree, a list of them, or nothing.
 #[derive(Clone, Copy)]
@@ -80,8 +89,6 @@ impl PartialEq for Expression {
 }
 
 impl Expression {
-    pub const NONE: Self = Self(ptr::null_mut());
-
     /// # Safety
     /// `node` is null, or a planned expression or a list of them.
     pub unsafe fn new<T>(node: *mut T) -> Self {
@@ -117,7 +124,8 @@ impl Expression {
     }
 
     pub fn as_note(&self) -> Option<&CStr> {
-        let constant = self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;
+        let constant =
+            self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;
         // SAFETY: a `cstring` constant that is not NULL points to one.
         (!constant.constisnull).then(|| unsafe { CStr::from_ptr(constant.constvalue.cast_mut_ptr()) })
     }
@@ -126,7 +134,16 @@ impl Expression {
     pub fn as_input(self, number: i16) -> Self {
         let type_oid = self.type_oid();
         // SAFETY: takes plain values.
-        unsafe { Self::new(pg_sys::makeVar(pg_sys::OUTER_VAR as _, number, type_oid, self.typmod(), self.collation(), 0)) }
+        unsafe {
+            Self::new(pg_sys::makeVar(
+                pg_sys::OUTER_VAR as _,
+                number,
+                type_oid,
+                self.typmod(),
+                self.collation(),
+                0,
+            ))
+        }
     }
 
     pub fn as_ptr<T>(self) -> *mut T {
@@ -189,7 +206,9 @@ impl Expression {
             obstacle = obstacle.or(match part.tag() {
                 NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan => Some("a subquery runs for each row"),
                 _ if number == 0 => Some("a whole row is referenced"),
-                _ if number < 0 && number != pg_sys::TableOidAttributeNumber => Some("a system column is referenced"),
+                _ if number < 0 && number != pg_sys::TableOidAttributeNumber => {
+                    Some("a system column is referenced")
+                }
                 _ => None,
             });
             obstacle.is_none()
@@ -242,7 +261,8 @@ impl Expression {
         self.visit(&mut |part| {
             let is_variable = matches!(part.tag(), NodeTag::T_Var | NodeTag::T_PlaceHolderVar);
             let number = |node: &Self| node.cast::<pg_sys::Var>().map(|var| var.varattno);
-            if is_variable && !variables.iter().any(|known| number(known) == number(&part) && *known == part) {
+            if is_variable && !variables.iter().any(|known| number(known) == number(&part) && *known == part)
+            {
                 variables.push(part);
             }
             !is_variable

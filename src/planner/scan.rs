@@ -37,8 +37,10 @@ impl Table {
                 return None;
             }
             // A look-up by key, or a tiny table, is settled without any further work.
-            let is_cheap = |&path: &*mut Path| (*path).param_info.is_null() && (*path).total_cost < cost::setup();
-            let is_current_of = |&info: &*mut RestrictInfo| (*(*info).clause).type_ == NodeTag::T_CurrentOfExpr;
+            let is_cheap =
+                |&path: &*mut Path| (*path).param_info.is_null() && (*path).total_cost < cost::setup();
+            let is_current_of =
+                |&info: &*mut RestrictInfo| (*(*info).clause).type_ == NodeTag::T_CurrentOfExpr;
             if items((*rel).pathlist).iter().any(is_cheap)
                 || items((*rel).baserestrictinfo).iter().any(is_current_of)
                 || pg_sys::is_dummy_rel(rel)
@@ -64,7 +66,8 @@ impl Table {
                 let inner = pg_sys::JoinType::JOIN_INNER;
                 rel.tuples * pg_sys::clauselist_selectivity(self.root, native, 0, inner, std::ptr::null_mut())
             };
-            let (native, residual) = (Expression::list(&clauses(&native)), Expression::list(&clauses(&residual)));
+            let (native, residual) =
+                (Expression::list(&clauses(&native)), Expression::list(&clauses(&residual)));
             let column_count = Expression::list(&[outputs, native, residual]).attribute_numbers().len();
             Work {
                 native: cost::read(rel, column_count)
@@ -105,13 +108,17 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
         let Some(table) = Table::find(root, rel) else { return };
         let target = (*rel).reltarget;
         let work = table.work(Expression::new((*target).exprs));
-        let row_cost = work.residual + work.passing_rows * cost::hand_over() + (*rel).rows * (*target).cost.per_tuple;
+        let row_cost =
+            work.residual + work.passing_rows * cost::hand_over() + (*rel).rows * (*target).cost.per_tuple;
 
         // The engine has threads of its own, so workers only pay for what PostgreSQL does with the rows.
-        if let Some(&model) = items::<Path>((*rel).partial_pathlist).iter().find(|&&path| (*path).parallel_workers > 0) {
+        if let Some(&model) =
+            items::<Path>((*rel).partial_pathlist).iter().find(|&&path| (*path).parallel_workers > 0)
+        {
             let share = (*model).rows / (*rel).rows;
             let path = table.new_path(target, work.native + row_cost * share);
-            (path.parallel_aware, path.parallel_workers, path.rows) = (true, (*model).parallel_workers, (*model).rows);
+            (path.parallel_aware, path.parallel_workers, path.rows) =
+                (true, (*model).parallel_workers, (*model).rows);
             pg_sys::add_partial_path(rel, path);
         }
         pg_sys::add_path(rel, table.new_path(target, work.native + row_cost));

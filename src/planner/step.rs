@@ -34,7 +34,8 @@ struct Methods {
 // SAFETY: its only pointers are to constant strings.
 unsafe impl Sync for Methods {}
 
-static METHODS: [Methods; 3] = [StepKind::Scan.methods(), StepKind::Aggregate.methods(), StepKind::TopN.methods()];
+static METHODS: [Methods; 3] =
+    [StepKind::Scan.methods(), StepKind::Aggregate.methods(), StepKind::TopN.methods()];
 
 pub fn register_methods() {
     for methods in &METHODS {
@@ -69,7 +70,9 @@ impl StepKind {
     /// `path` is valid.
     pub unsafe fn of_path(path: *const Path) -> Option<Self> {
         // SAFETY: the tag tells the type.
-        let methods = unsafe { ((*path).type_ == NodeTag::T_CustomPath).then(|| (*path.cast::<CustomPath>()).methods)? };
+        let methods = unsafe {
+            ((*path).type_ == NodeTag::T_CustomPath).then(|| (*path.cast::<CustomPath>()).methods)?
+        };
         Self::ALL.into_iter().find(|&kind| std::ptr::eq(methods, &METHODS[kind as usize].path))
     }
 
@@ -77,7 +80,9 @@ impl StepKind {
     /// `plan` is valid.
     pub unsafe fn of_plan(plan: *const pg_sys::Plan) -> Option<Self> {
         // SAFETY: the tag tells the type.
-        let methods = unsafe { ((*plan).type_ == NodeTag::T_CustomScan).then(|| (*plan.cast::<CustomScan>()).methods)? };
+        let methods = unsafe {
+            ((*plan).type_ == NodeTag::T_CustomScan).then(|| (*plan.cast::<CustomScan>()).methods)?
+        };
         Self::ALL.into_iter().find(|&kind| std::ptr::eq(methods, &METHODS[kind as usize].plan))
     }
 
@@ -85,7 +90,11 @@ impl StepKind {
     ///
     /// # Safety
     /// `rel` is valid.
-    pub unsafe fn new_path<'a>(self, rel: *mut pg_sys::RelOptInfo, target: *mut pg_sys::PathTarget) -> &'a mut CustomPath {
+    pub unsafe fn new_path<'a>(
+        self,
+        rel: *mut pg_sys::RelOptInfo,
+        target: *mut pg_sys::PathTarget,
+    ) -> &'a mut CustomPath {
         // SAFETY: the tag is that of the type.
         let path: &mut CustomPath = unsafe { new_node(NodeTag::T_CustomPath) };
         path.path.pathtype = NodeTag::T_CustomScan;
@@ -98,7 +107,12 @@ impl StepKind {
         path
     }
 
-    pub fn new_plan<'a>(self, path: &CustomPath, targets: *mut List, conditions: &Conditions) -> &'a mut CustomScan {
+    pub fn new_plan<'a>(
+        self,
+        path: &CustomPath,
+        targets: *mut List,
+        conditions: &Conditions,
+    ) -> &'a mut CustomScan {
         // SAFETY: the tag is that of the type.
         let plan: &mut CustomScan = unsafe { new_node(NodeTag::T_CustomScan) };
         plan.scan.plan.targetlist = targets;
@@ -174,7 +188,11 @@ impl TopN {
         // SAFETY: the clauses are those of the query.
         let (key, clause) = (self.keys[key_index], unsafe { &*self.orders[key_index] });
         let order = ordering(key.type_oid(), clause.sortop, key.collation())?;
-        Some(Order { collation: order.collation, is_descending: order.descending, nulls_first: clause.nulls_first })
+        Some(Order {
+            collation: order.collation,
+            is_descending: order.descending,
+            nulls_first: clause.nulls_first,
+        })
     }
 }
 
@@ -218,7 +236,13 @@ impl Step {
                 return Self::Aggregate(Grouping { keys, aggregates, sets, grouping_calls });
             }
             let (orders, bounds) = (items(fields[1]).to_vec(), Expression::all(fields[2]));
-            Self::TopN(TopN { keys, orders, offset: bounds[0], count: bounds[1], is_final: integers(fields[3]) == [1] })
+            Self::TopN(TopN {
+                keys,
+                orders,
+                offset: bounds[0],
+                count: bounds[1],
+                is_final: integers(fields[3]) == [1],
+            })
         }
     }
 
@@ -251,7 +275,8 @@ impl Step {
             let path = self.kind().new_path(rel, target);
             path.path.parallel_safe &= (*input).parallel_safe;
             path.custom_paths = list_of([input]);
-            path.custom_private = list_of([self.to_list(), expression_list(outputs), expression_list(conditions)]);
+            path.custom_private =
+                list_of([self.to_list(), expression_list(outputs), expression_list(conditions)]);
             &mut path.path
         }
     }
@@ -297,15 +322,20 @@ unsafe extern "C-unwind" fn plan_step(
         let expressions = Expression::list(&step.bind(&Expression::of_targets((*input).targetlist)));
 
         let conditions = Expression::all(fields[2]);
-        let native_count = conditions.iter().take_while(|condition| condition.fusion_obstacle().is_none()).count();
+        let native_count =
+            conditions.iter().take_while(|condition| condition.fusion_obstacle().is_none()).count();
         let (native, residual) = conditions.split_at(native_count);
-        let plan = kind.new_plan(&*path, targets, &Conditions { native: native.to_vec(), residual: residual.to_vec() });
+        let plan = kind.new_plan(
+            &*path,
+            targets,
+            &Conditions { native: native.to_vec(), residual: residual.to_vec() },
+        );
         plan.scan.plan.lefttree = input;
         plan.custom_private = step.to_list();
         let outputs = Expression::all(fields[1]).iter().zip(1..);
-        plan.custom_scan_tlist = list_of(
-            outputs.map(|(output, number)| pg_sys::makeTargetEntry(output.as_ptr(), number, std::ptr::null_mut(), false)),
-        );
+        plan.custom_scan_tlist = list_of(outputs.map(|(output, number)| {
+            pg_sys::makeTargetEntry(output.as_ptr(), number, std::ptr::null_mut(), false)
+        }));
 
         // PostgreSQL does not look into `custom_private`, so tell it which functions and parameters are there.
         pg_sys::extract_query_dependencies_walker(expressions.as_ptr(), root);

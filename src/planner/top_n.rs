@@ -47,13 +47,17 @@ pub unsafe fn add_sorted_path(input: Input, output: *mut RelOptInfo) -> Result<(
             return Err("the type, operator or collation of a key is sorted by PostgreSQL".to_owned());
         }
         if top.is_final {
-            let last = pg_sys::fetch_upper_rel(input.root, UpperRelationKind::UPPERREL_FINAL, std::ptr::null_mut());
+            let last =
+                pg_sys::fetch_upper_rel(input.root, UpperRelationKind::UPPERREL_FINAL, std::ptr::null_mut());
             let path = new_path(&input, output, top)?;
             (path.parent, path.pathkeys) = (last, root.sort_pathkeys);
             pg_sys::add_path(last, path);
         } else {
             let path = new_path(&input, output, top)?;
-            pg_sys::add_path(output, pg_sys::create_sort_path(input.root, output, path, root.sort_pathkeys, -1.0).cast());
+            pg_sys::add_path(
+                output,
+                pg_sys::create_sort_path(input.root, output, path, root.sort_pathkeys, -1.0).cast(),
+            );
         }
         Ok(())
     }
@@ -89,7 +93,8 @@ pub unsafe fn add_unsorted_path(root: *mut PlannerInfo, rel: *mut RelOptInfo, ou
 
 fn new_step(root: &PlannerInfo, keys: Vec<Expression>, orders: Vec<*mut SortGroupClause>) -> TopN {
     // SAFETY: the planner's state has its query, whose limits are planned expressions.
-    let (offset, count) = unsafe { (Expression::new((*root.parse).limitOffset), Expression::new((*root.parse).limitCount)) };
+    let (offset, count) =
+        unsafe { (Expression::new((*root.parse).limitOffset), Expression::new((*root.parse).limitCount)) };
     let is_final = constant_bounds(offset, count).is_some();
     TopN { keys, orders, offset, count, is_final }
 }
@@ -115,7 +120,9 @@ unsafe fn new_path<'a>(input: &Input, rel: *mut RelOptInfo, top: TopN) -> Result
         if Expression::list(results).is_volatile() {
             return Err("a function is volatile".to_owned());
         }
-        Expression::list(&[Expression::list(&top.keys), top.offset, top.count]).fusion_obstacle().map_or(Ok(()), Err)?;
+        Expression::list(&[Expression::list(&top.keys), top.offset, top.count])
+            .fusion_obstacle()
+            .map_or(Ok(()), Err)?;
         let Feed { path: below, columns, rows, cost } = input.feed(results)?;
 
         // PostgreSQL guesses a tenth of the rows for a limit that it does not know.
@@ -124,9 +131,11 @@ unsafe fn new_path<'a>(input: &Input, rel: *mut RelOptInfo, top: TopN) -> Result
             return Err("the limit is too large for work_mem".to_owned());
         }
         let kept_rows = rows.min(offset + count);
-        let row_cost = cost::kernels(top.keys.len()) + if input.is_step() { 0.0 } else { cost::evaluate(&top.keys) };
+        let row_cost =
+            cost::kernels(top.keys.len()) + if input.is_step() { 0.0 } else { cost::evaluate(&top.keys) };
         let sort_cost = if top.keys.is_empty() { 0.0 } else { cost::sort(kept_rows) };
-        let is_parallel_safe = pg_sys::is_parallel_safe(input.root, Expression::list(&[top.offset, top.count]).as_ptr());
+        let is_parallel_safe =
+            pg_sys::is_parallel_safe(input.root, Expression::list(&[top.offset, top.count]).as_ptr());
 
         let path = Step::TopN(top).new_path(rel, target, below, &columns, &[]);
         path.parallel_safe &= is_parallel_safe;

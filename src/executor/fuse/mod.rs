@@ -8,8 +8,8 @@ mod tables;
 mod tally;
 
 use pgcolumnar_engine::expr::Expr;
-use pgcolumnar_engine::{Plan, Scan};
 use pgcolumnar_engine::vector::LogicalType;
+use pgcolumnar_engine::{Plan, Scan};
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, PlanState};
 
 use self::tally::RowCount;
@@ -37,7 +37,12 @@ pub unsafe fn fuse(state: *mut CustomScanState, columns: &[i16], shared: *const 
     // SAFETY: by the caller's promise.
     unsafe {
         let node = PlanNode(state.cast());
-        let mut fuser = Fuser { top: node, host: Host::new(Fallback::new(node.0)), tallies: Vec::new(), grouping_count: 0 };
+        let mut fuser = Fuser {
+            top: node,
+            host: Host::new(Fallback::new(node.0)),
+            tallies: Vec::new(),
+            grouping_count: 0,
+        };
         fuser.host.wants_helpers = shared.is_null();
         let conditions = Conditions::of_plan(&*(*node.0).plan.cast()).native;
         let stream = match Step::of_plan((*node.0).plan) {
@@ -137,7 +142,8 @@ impl Stream {
 
     fn project(self, expressions: Vec<Expr>) -> Self {
         let is_same = expressions.iter().map(Expr::as_column).eq((0..self.types.len()).map(Some));
-        let plan = if is_same { self.plan } else { Plan::Project { input: Box::new(self.plan), expressions } };
+        let plan =
+            if is_same { self.plan } else { Plan::Project { input: Box::new(self.plan), expressions } };
         Self::new(plan, self.rows, self.most_rows)
     }
 }
@@ -196,9 +202,16 @@ impl Fuser {
             (_, NodeTag::T_ResultState, Some(input)) => {
                 // SAFETY: the tag tells the type. The condition reads no column.
                 let is_open = unsafe {
-                    pg_sys::ExecQual((*node.0.cast::<pg_sys::ResultState>()).resconstantqual, node.state().ps_ExprContext)
+                    pg_sys::ExecQual(
+                        (*node.0.cast::<pg_sys::ResultState>()).resconstantqual,
+                        node.state().ps_ExprContext,
+                    )
                 };
-                if is_open { self.output_of(input) } else { self.source(Source::Empty, input.target_types(), 0.0) }
+                if is_open {
+                    self.output_of(input)
+                } else {
+                    self.source(Source::Empty, input.target_types(), 0.0)
+                }
             }
             _ => return self.rows_of(node),
         };

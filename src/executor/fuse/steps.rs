@@ -1,8 +1,8 @@
 //! Fuses groupings and top-Ns.
 
 use pgcolumnar_engine::expr::{Comparison, Expr, Operator};
-use pgcolumnar_engine::{Aggregation, Plan, SortKey};
 use pgcolumnar_engine::vector::{Collation, LogicalType, Scalar};
+use pgcolumnar_engine::{Aggregation, Plan, SortKey};
 use pgrx::pg_sys;
 
 use super::tally::RowCount;
@@ -32,7 +32,8 @@ impl Fuser {
     fn aggregate(&mut self, grouping: &Grouping, input: Stream, width: i32) -> Stream {
         let call = |&aggregate| AggregateCall::of(aggregate).expect("the planner accepted the aggregate");
         let calls: Vec<_> = grouping.aggregates.iter().map(call).collect();
-        let table_count = calls.iter().filter(|call| call.keeps_values()).count() + usize::from(!grouping.keys.is_empty());
+        let table_count =
+            calls.iter().filter(|call| call.keeps_values()).count() + usize::from(!grouping.keys.is_empty());
         let row_bytes = f64::from(width) + STATE_BYTES * (1 + calls.len()) as f64;
         let set_count = grouping.sets.len().max(1) as f64;
         let wanted_bytes = input.most_rows * set_count * table_count as f64 * row_bytes * MEMORY_MARGIN;
@@ -40,18 +41,27 @@ impl Fuser {
 
         let aggregation = Aggregation {
             keys: self.translate_all(&grouping.keys, &input),
-            aggregates: calls.iter().map(|call| call.translate(&mut |part| self.translate(part, &input))).collect(),
+            aggregates: calls
+                .iter()
+                .map(|call| call.translate(&mut |part| self.translate(part, &input)))
+                .collect(),
             grouping_sets: (!grouping.sets.is_empty()).then(|| grouping.sets.clone()),
             input: Box::new(input.plan),
         };
-        let stream = Stream::new(Plan::Aggregate(aggregation), RowCount::Groups(self.grouping_count), input.most_rows * set_count);
+        let stream = Stream::new(
+            Plan::Aggregate(aggregation),
+            RowCount::Groups(self.grouping_count),
+            input.most_rows * set_count,
+        );
         self.grouping_count += 1;
 
         let column_count = (grouping.keys.len() + calls.len()) as i16;
-        let grouping_calls = grouping.grouping_calls.iter().map(|arguments| {
-            grouping_call(arguments, &grouping.sets, || stream.column(column_count + 1))
-        });
-        let expressions = (1..=column_count).map(|number| stream.column(number)).chain(grouping_calls).collect();
+        let grouping_calls = grouping
+            .grouping_calls
+            .iter()
+            .map(|arguments| grouping_call(arguments, &grouping.sets, || stream.column(column_count + 1)));
+        let expressions =
+            (1..=column_count).map(|number| stream.column(number)).chain(grouping_calls).collect();
         stream.project(expressions)
     }
 

@@ -34,15 +34,26 @@ impl Fuser {
                 ROW_NUMBER => LogicalType::Int64,
                 TABLE_OID => logical_type(pg_sys::OIDOID, -1),
                 _ => {
-                    let attribute = compat::planner::attribute((*relation(&nodes[0])).rd_att, number as usize - 1);
+                    let attribute =
+                        compat::planner::attribute((*relation(&nodes[0])).rd_att, number as usize - 1);
                     logical_type(attribute.atttypid, attribute.atttypmod)
                 }
             };
             let snapshot = (*self.top.state().state).es_snapshot;
             let cursor = shared.map_or(ptr::null(), |shared| &raw const shared.cursor);
             let tables = Tables::new(nodes.iter().map(relation).collect(), &numbers, snapshot, cursor);
-            let size = |node| if self.top.kind() == Some(StepKind::Scan) { 0.0 } else { storage::table_size(relation(node)).rows };
-            self.source(Source::Tables(tables), numbers.iter().map(column_type).collect(), nodes.iter().map(size).sum())
+            let size = |node| {
+                if self.top.kind() == Some(StepKind::Scan) {
+                    0.0
+                } else {
+                    storage::table_size(relation(node)).rows
+                }
+            };
+            self.source(
+                Source::Tables(tables),
+                numbers.iter().map(column_type).collect(),
+                nodes.iter().map(size).sum(),
+            )
         };
         stream.numbers = numbers;
         let translated = self.translate_all(conditions, &stream);
@@ -56,7 +67,8 @@ impl Fuser {
     /// The rows that columnar scans of one shape would return.
     pub(super) fn tables(&mut self, nodes: &[PlanNode]) -> Stream {
         let targets = nodes[0].targets();
-        let stream = self.scan(nodes, &Expression::list(&targets).attribute_numbers(), &nodes[0].conditions(), None);
+        let stream =
+            self.scan(nodes, &Expression::list(&targets).attribute_numbers(), &nodes[0].conditions(), None);
         self.project(stream, &targets)
     }
 
@@ -98,7 +110,8 @@ impl Fuser {
 fn live_members(append: &AppendState) -> Vec<PlanNode> {
     // SAFETY: the node is initialized, and has `as_nplans` members.
     unsafe {
-        let prunes = append.as_nplans > 0 && append.as_prune_state.as_ref().is_some_and(|state| state.do_exec_prune);
+        let prunes =
+            append.as_nplans > 0 && append.as_prune_state.as_ref().is_some_and(|state| state.do_exec_prune);
         let matching = prunes.then(|| compat::planner::matching_subplans(append.as_prune_state));
         (0..append.as_nplans)
             .filter(|&index| matching.is_none_or(|matching| pg_sys::bms_is_member(index, matching)))

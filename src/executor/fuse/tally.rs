@@ -16,7 +16,11 @@ pub enum RowCount {
     /// The groups that the plan's aggregation with this number formed, before any HAVING.
     Groups(usize),
     Sum(Vec<RowCount>),
-    Limit { input: Box<RowCount>, offset: u64, count: u64 },
+    Limit {
+        input: Box<RowCount>,
+        offset: u64,
+        count: u64,
+    },
 }
 
 impl RowCount {
@@ -25,7 +29,9 @@ impl RowCount {
             Self::Scan(id) => statistics.scans.get(*id).map_or(0, |scan| scan.rows_out),
             Self::Groups(number) => statistics.group_counts.get(*number).copied().unwrap_or(0),
             Self::Sum(parts) => parts.iter().map(|part| part.count(statistics)).sum(),
-            Self::Limit { input, offset, count } => input.count(statistics).saturating_sub(*offset).min(*count),
+            Self::Limit { input, offset, count } => {
+                input.count(statistics).saturating_sub(*offset).min(*count)
+            }
         }
     }
 }
