@@ -97,7 +97,7 @@ pub fn thread_limit() -> usize {
     }
 }
 
-fn memory_limit_bytes() -> usize {
+pub fn memory_limit_bytes() -> usize {
     const SMALLEST_BYTES: usize = 64 << 10;
     static MACHINE_BYTES: LazyLock<usize> = LazyLock::new(machine_memory_bytes);
     match settings::MAX_MEMORY_KB.get() {

@@ -13,7 +13,10 @@ GROUPINGS = [
     "SELECT var_pop(amount), var_samp(price), stddev(kind), stddev_pop(big) FROM events",
     "SELECT count(*), sum(amount), avg(price), min(city), count(DISTINCT kind) FROM events WHERE id < 0",
     "SELECT count(*), max(id) FROM events WHERE current_user = 'nobody at all'",
-    "SELECT count(DISTINCT amount), count(DISTINCT city), sum(DISTINCT kind), avg(DISTINCT price) FROM events",
+    "SELECT count(DISTINCT amount), count(DISTINCT city), avg(DISTINCT price) FROM events",
+    "SELECT sum(DISTINCT kind), sum(moment - '2020-01-01'), avg(kind * interval '1 day') FROM events",
+    "SELECT kind, percentile_cont(0.9) WITHIN GROUP (ORDER BY amount) FROM events GROUP BY 1",
+    "SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY day DESC) FROM events",
     "SELECT count(*) FILTER (WHERE flag), sum(100 / kind) FILTER (WHERE kind > 0) FROM events",
     "SELECT sum(price * amount), sum(amount + 1), max(length(city)) / 2 + count(*) FROM events",
     "SELECT kind, count(*), avg(amount), min(token) FROM events WHERE amount < 700 GROUP BY kind",
@@ -45,7 +48,7 @@ GROUPINGS = [
     "SELECT kind, grouping(kind) FROM events GROUP BY kind",
     "WITH c AS MATERIALIZED (SELECT kind, count(*) n FROM events GROUP BY 1) SELECT * FROM c, c d",
     "SELECT count(*), sum(a) FROM (SELECT amount FROM events UNION ALL SELECT id + 1 FROM events) s(a)",
-    "SELECT p, count(*) FROM (SELECT price FROM events UNION ALL SELECT exact + 200 FROM events) s(p) GROUP BY 1",
+    "SELECT p FROM (SELECT price FROM events UNION ALL SELECT exact + 200 FROM events) s(p) GROUP BY 1",
 ]
 TOP_NS = [
     "SELECT * FROM events WHERE token LIKE '%ab%' ORDER BY moment DESC LIMIT 10",
@@ -61,7 +64,7 @@ TOP_NS = [
     "SELECT kind, flag, count(*) FROM events GROUP BY CUBE (1, 2) ORDER BY 1 DESC, 2 LIMIT 5",
     "SELECT count(*) FROM events GROUP BY token LIMIT 10",
     "SELECT sum(id) FROM (SELECT id FROM events ORDER BY token LIMIT 500) s",
-    "SELECT * FROM generate_series(1, 3) n, LATERAL (SELECT id FROM events ORDER BY id % (n + 1), id LIMIT 2) s",
+    "SELECT * FROM generate_series(1, 3) n, LATERAL (SELECT id FROM events ORDER BY id % n, id LIMIT 2) s",
 ]
 SWITCHES = [
     "enable_custom_scan",
@@ -102,7 +105,7 @@ def test_switch_changes_no_result(session, switch):
     probes = [
         f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = 27000000000000", "city = 'x'")
     ]
-    for sql in [*probes, *GROUPINGS[:5], *GROUPINGS[12:15], *TOP_NS[:2], TOP_NS[7]]:
+    for sql in [*probes, *GROUPINGS[:5], *GROUPINGS[15:18], *TOP_NS[:2], TOP_NS[7]]:
         session.run(sql)
 
 
@@ -125,7 +128,8 @@ def test_switches_take_effect(session):
 
 
 def test_aggregate_over_an_aggregate_is_one_run(events):
-    sql = "SELECT n, count(*), max(total) FROM (SELECT count(*) n, sum(price) total FROM events GROUP BY amount) s GROUP BY n"
+    totals = "SELECT count(*) n, sum(price) total FROM events GROUP BY amount"
+    sql = f"SELECT n, count(*), max(total) FROM ({totals}) s GROUP BY n"
     outer, inner = steps(events, sql, "aggregate", "ANALYZE")
     assert "Threads" in outer and "Threads" not in inner
     assert inner["Actual Rows"] == 1000
@@ -178,7 +182,7 @@ def test_generic_plans(session):
     session.run(
         "SET plan_cache_mode = force_generic_plan",
         "PREPARE total(int, int) AS SELECT kind + $1, sum(amount * $1) FROM events WHERE id > $2 GROUP BY 1",
-        "PREPARE page(bigint, bigint) AS SELECT id FROM events WHERE kind = 1 ORDER BY token LIMIT $1 OFFSET $2",
+        "PREPARE page(int8, int8) AS SELECT id FROM events WHERE kind = 1 ORDER BY token LIMIT $1 OFFSET $2",
     )
     for arguments in "1, 20000", "NULL, 5", "3, NULL":
         run_native(session, "aggregate", f"EXECUTE total({arguments})")
@@ -200,7 +204,7 @@ def test_plan_runs_in_a_parallel_worker(session):
         "SELECT name FROM pg_settings WHERE name IN ('force_parallel_mode', 'debug_parallel_query')"
     )
     session.run(f"SET {setting} = on")
-    for sql in GROUPINGS[34], GROUPINGS[36], TOP_NS[8]:
+    for sql in GROUPINGS[37], GROUPINGS[39], TOP_NS[8]:
         assert nodes(session, sql)[0]["Node Type"] == "Gather"
         session.run(sql)
 

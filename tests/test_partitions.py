@@ -16,7 +16,7 @@ def sales(module_twins):
         "CREATE TABLE sales_4 PARTITION OF sales FOR VALUES IN (4) USING heap",
         "CREATE TABLE sales_5 PARTITION OF sales FOR VALUES IN (5) PARTITION BY HASH (id)",
         *(
-            f"CREATE TABLE sales_5_{n} PARTITION OF sales_5 FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
+            f"CREATE TABLE part_{n} PARTITION OF sales_5 FOR VALUES WITH (MODULUS 2, REMAINDER {n})"
             for n in (0, 1)
         ),
         "CREATE TABLE sales_empty PARTITION OF sales DEFAULT",
@@ -62,7 +62,7 @@ def test_pruning_by_constants_and_subqueries(sales):
         "sales_4",
     ]
     sql = "SELECT sum(price) FROM sales WHERE month = (SELECT 5)"
-    assert scanned(sales, sql) == ["sales_5_0", "sales_5_1"]
+    assert scanned(sales, sql) == ["part_0", "part_1"]
     run_native(sales, "aggregate", sql)
 
 

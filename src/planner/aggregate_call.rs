@@ -118,7 +118,11 @@ impl AggregateCall {
 
     /// Whether its state grows with its input.
     pub fn keeps_values(&self) -> bool {
-        self.is_distinct || matches!(self.function, AggregateFunction::Percentile { .. })
+        self.is_distinct || self.is_percentile()
+    }
+
+    pub fn is_percentile(&self) -> bool {
+        matches!(self.function, AggregateFunction::Percentile { .. })
     }
 }
 
