@@ -81,18 +81,3 @@ pub unsafe fn begin_table_scan(
         return pg_sys::table_beginscan(relation, snapshot, 0, null_mut(), 0);
     }
 }
-
-/// # Safety
-/// `descriptor` has the attribute, and outlives the reference.
-pub unsafe fn attribute<'a>(
-    descriptor: pg_sys::TupleDesc,
-    index: usize,
-) -> &'a pg_sys::FormData_pg_attribute {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
-        return &*(*descriptor).attrs.as_ptr().add(index);
-        #[cfg(any(feature = "pg18", feature = "pg19"))]
-        return &*pg_sys::TupleDescAttr(descriptor, index as _);
-    }
-}

@@ -74,8 +74,8 @@ impl Printer {
             let read =
                 Expression::list(&[Expression::new(plan.targetlist), Expression::list(&conditions.all())]);
             let numbers = read.attribute_numbers();
-            let names = (0..(*descriptor).natts as usize)
-                .map(|index| compat::planner::attribute(descriptor, index))
+            let names = compat::storage::attributes(descriptor)
+                .iter()
                 .filter(|attribute| {
                     !attribute.attisdropped && (numbers.contains(&attribute.attnum) || numbers.contains(&0))
                 })

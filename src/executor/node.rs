@@ -225,7 +225,7 @@ pub fn report(error: impl Into<Error>) -> ! {
     let code = match &error {
         Error::FloatOverflow | Error::NumericOverflow => PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
         Error::IntervalOverflow => PgSqlErrorCode::ERRCODE_DATETIME_FIELD_OVERFLOW,
-Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
+        Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
             PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
         }
         Error::Eval(EvalError::Damaged | EvalError::Format(_)) => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,

@@ -10,7 +10,7 @@ use super::datum::DatumType;
 use super::node::{in_context, new_context, report};
 use super::source::{ROW_NUMBER, TABLE_OID};
 use crate::planner::nodes::Expression;
-use crate::{am, storage};
+use crate::{am, compat, storage};
 
 pub struct Output {
     state: *mut CustomScanState,
@@ -43,16 +43,14 @@ impl Output {
             let scan = &(*state).ss;
             let (plan, slot, relation) =
                 (&*scan.ps.plan, &mut *scan.ss_ScanTupleSlot, scan.ss_currentRelation);
-            let attribute_count = (*slot.tts_tupleDescriptor).natts;
-            let attribute = |number: i16| {
-                crate::compat::planner::attribute(slot.tts_tupleDescriptor, number as usize - 1)
-            };
+            let attributes = compat::storage::attributes(slot.tts_tupleDescriptor);
+            let attribute = |number: i16| &attributes[number as usize - 1];
             let targets = Expression::of_targets(plan.targetlist);
             let numbers = Expression::list(&[Expression::list(&targets), Expression::new(plan.qual)])
                 .attribute_numbers();
 
             let mut columns: Vec<i16> = if numbers.contains(&0) {
-                (1..=attribute_count as i16).filter(|&number| !attribute(number).attisdropped).collect()
+                (1..=attributes.len() as i16).filter(|&number| !attribute(number).attisdropped).collect()
             } else {
                 numbers.iter().copied().filter(|&number| number > 0).collect()
             };
@@ -88,7 +86,7 @@ impl Output {
             let types: Vec<_> =
                 columns.iter().map(|&number| DatumType::of(attribute(number).atttypid)).collect();
 
-            slot.tts_isnull.write_bytes(1, attribute_count as usize);
+            slot.tts_isnull.write_bytes(1, attributes.len());
             if !relation.is_null() {
                 slot.tts_tableOid = (*relation).rd_id;
                 columns.push(ROW_NUMBER);
@@ -167,7 +165,7 @@ impl Output {
                 (*slot).tts_tid = storage::row_tid(number as u64);
                 if !self.table_slot.is_null() {
                     slot = self.table_slot;
-                    am::store_row(slot, number as u64);
+                    am::store_row(slot, scan.ss_currentRelation, number as u64);
                     // The node's expressions were compiled for a slot whose values are all there.
                     pg_sys::slot_getsomeattrs(slot, self.last_table_attribute);
                 }

@@ -110,7 +110,7 @@ impl Table {
         unsafe {
             let descriptor = (*self.relation).rd_att;
             let mut buffer = ColumnBuffer::new(
-                ColumnType::of(compat::planner::attribute(descriptor, attribute_index)).kind(),
+                ColumnType::of(&compat::storage::attributes(descriptor)[attribute_index]).kind(),
             );
             missing_value(descriptor, attribute_index, |value| push(&mut buffer, value));
             buffer
@@ -169,10 +169,7 @@ impl PlanRows {
     pub unsafe fn new(state: *mut PlanState) -> Self {
         // SAFETY: by the caller's promise.
         let types = unsafe {
-            let descriptor = pg_sys::ExecGetResultType(state);
-            (0..(*descriptor).natts as usize)
-                .map(|index| ColumnType::of(compat::planner::attribute(descriptor, index)))
-                .collect()
+            compat::storage::attributes(pg_sys::ExecGetResultType(state)).iter().map(ColumnType::of).collect()
         };
         Self { state, types, is_finished: false }
     }

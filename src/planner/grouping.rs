@@ -134,16 +134,18 @@ unsafe fn add_path(
     conditions: &[Expression],
 ) -> Result<(), String> {
     let mut needed = grouping.keys.clone();
-let mut percentile_count = 0;
+    let mut percentile_count = 0;
     for &aggregate in &grouping.aggregates {
         let call = AggregateCall::of(aggregate)?;
         needed.extend(call.argument.into_iter().chain(call.filter));
-percentile_count += usize::from(call.is_percentile());
+        percentile_count += usize::from(call.is_percentile());
     }
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;
     // The values of one group cannot spill, and all rows may be in one group.
-    if percentile_count > 0 && feed.rows * (percentile_count * size_of::<i64>()) as f64 > budget::memory_limit_bytes() as f64 {
+    if percentile_count > 0
+        && feed.rows * (percentile_count * size_of::<i64>()) as f64 > budget::memory_limit_bytes() as f64
+    {
         return Err("a percentile's values may not fit pgcolumnar.max_memory".to_owned());
     }
     let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);

@@ -13,6 +13,7 @@ use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
 use crate::planner::expr::logical_type;
 use crate::planner::nodes::Expression;
 use crate::planner::step::StepKind;
+use crate::storage::table::Table;
 use crate::{compat, storage};
 
 impl Fuser {
@@ -34,8 +35,7 @@ impl Fuser {
                 ROW_NUMBER => LogicalType::Int64,
                 TABLE_OID => logical_type(pg_sys::OIDOID, -1),
                 _ => {
-                    let attribute =
-                        compat::planner::attribute((*relation(&nodes[0])).rd_att, number as usize - 1);
+                    let attribute = &Table::new(relation(&nodes[0])).attributes()[number as usize - 1];
                     logical_type(attribute.atttypid, attribute.atttypmod)
                 }
             };
@@ -46,7 +46,7 @@ impl Fuser {
                 if self.top.kind() == Some(StepKind::Scan) {
                     0.0
                 } else {
-                    storage::table_size(relation(node)).rows
+                    storage::stored_row_count(Table::new(relation(node))) as f64
                 }
             };
             self.source(

@@ -54,7 +54,9 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
         ("ceil" | "ceiling", [Float64]) => return site.total(Function::Ceil),
         ("floor", [Float64]) => return site.total(Function::Floor),
         ("sqrt" | "|/", [_]) => Function::Sqrt,
-        ("power" | "pow" | "^", [Numeric { .. }, _]) if site.bytes(1).and_then(numeric::parse) == Some((2, 0)) => {
+        ("power" | "pow" | "^", [Numeric { .. }, _])
+            if site.bytes(1).and_then(numeric::parse) == Some((2, 0)) =>
+        {
             return site.call_with(Function::Square { scale_follows_size: POWER_SCALE_FOLLOWS_SIZE }, &[0]);
         }
         ("power" | "pow" | "^", [Float64, Float64]) => Function::Power,

@@ -93,11 +93,21 @@ fn concatenate(site: &Site<'_>) -> Option<Expr> {
             ty if ty.is_integer() => Expr::total_call(Function::Cast, Text, vec![arg.clone()]),
             _ => return None,
         };
-        Some(folded(Expr { ty: Text, op: Operator::Coalesce, args: vec![text, Expr::constant(Scalar::Bytes([].into()), Text)] }))
+        Some(folded(Expr {
+            ty: Text,
+            op: Operator::Coalesce,
+            args: vec![text, Expr::constant(Scalar::Bytes([].into()), Text)],
+        }))
     });
     parts.collect::<Option<Vec<_>>>()?.into_iter().reduce(|left, right| {
-        let retry = Node::synthesize(pg_sys::F_TEXTCAT, pg_sys::TEXTOID, &[pg_sys::TEXTOID; 2], site.collation);
-        site.retried_as(retry, Function::Text(TextFunction::Concatenate, Encoding::SingleByte), Text, vec![left, right])
+        let retry =
+            Node::synthesize(pg_sys::F_TEXTCAT, pg_sys::TEXTOID, &[pg_sys::TEXTOID; 2], site.collation);
+        site.retried_as(
+            retry,
+            Function::Text(TextFunction::Concatenate, Encoding::SingleByte),
+            Text,
+            vec![left, right],
+        )
     })
 }
 
