@@ -11,9 +11,11 @@ use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Comparison, Evaluator, Expr};
 use crate::plan::SortKey;
-use crate::scan::ScanOperator;
+use crate::scan::{ScanOperator, is_worth_decoding};
 use crate::scheduler::lock;
-use crate::vector::{BATCH_ROWS, Bitmap, Entries, LogicalType, Scalar, Value, Vector, compare, word_rank};
+use crate::vector::{
+    BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, Scalar, Value, Vector, compare, word_rank,
+};
 
 /// The sort keys, then the kept columns.
 type Row = Box<[Scalar]>;
@@ -164,6 +166,7 @@ impl Sink for Ranking {
             keys,
             rows: Vec::new(),
             is_full: false,
+            losers: Losers::default(),
             scratch: Entries::default(),
         }))
     }
@@ -187,44 +190,102 @@ struct BestRows<'a> {
     rows: Vec<Row>,
     /// Whether the row at `capacity - 1` is the worst of those up to it.
     is_full: bool,
+    losers: Losers,
     scratch: Entries,
 }
 
 impl BestRows<'_> {
-    /// Rules out most rows by their first key, if that is a word: against the worst kept row, and against
-    /// the batch's own best, which matters when the input comes in the reverse of the wanted order.
-    fn candidates(&self, first_key: &Vector, row_count: usize) -> Bitmap {
+    /// Rules out most rows by their first key, without looking at any string: against the worst kept row, and
+    /// against the batch's own best, which matters when the input comes in the reverse of the wanted order.
+    fn candidates(&mut self, columns: &[Vector], row_count: usize) -> Bitmap {
         let (key, capacity, all) = (&self.ranking.order[0], self.ranking.capacity, Bitmap::first(row_count));
-        if !key.expression.ty.is_word() {
-            return all;
-        }
-        let rank = |word| word_rank(key.expression.ty, word) ^ -i64::from(key.is_descending);
-        let (words, nulls) = (first_key.words(), *first_key.nulls() & all);
+        let (vector, ty, flip) =
+            (self.keys[0].result(columns), key.expression.ty, -i64::from(key.is_descending));
+        let (nulls, mut ranks) = (*vector.nulls() & all, [0; BATCH_ROWS]);
         let mut rows = all - nulls;
-        if self.is_full
-            && let Scalar::Word(worst) = self.rows[capacity - 1][0]
-        {
-            let worst = rank(worst);
-            rows = rows.filter(|row| rank(words[row]) <= worst);
+        let mut worst = i64::MAX;
+        match (vector.form(), vector.dictionary()) {
+            (Form::Words | Form::Decimal { .. }, _) => {
+                ranks
+                    .iter_mut()
+                    .zip(&vector.words()[..row_count])
+                    .for_each(|(rank, &word)| *rank = word_rank(ty, word) ^ flip);
+                if self.is_full
+                    && let Scalar::Word(word) = self.rows[capacity - 1][0]
+                {
+                    worst = word_rank(ty, word) ^ flip;
+                }
+            }
+            (_, Some(dictionary)) => {
+                let (losers, codes) = (&mut self.losers, vector.codes());
+                if losers.dictionary_id != dictionary.id() {
+                    *losers = Losers { dictionary_id: dictionary.id(), ..Losers::default() };
+                }
+                if !is_ranked_by_code(key, dictionary) {
+                    losers.codes.resize(dictionary.len(), false);
+                    return rows.filter(|row| !losers.codes[codes[row] as usize]) | nulls;
+                }
+                ranks
+                    .iter_mut()
+                    .zip(&codes[..row_count])
+                    .for_each(|(rank, &code)| *rank = i64::from(code) ^ flip);
+                worst = losers.best_rank.map_or(worst, |rank| rank - 1);
+            }
+            _ => return all,
         }
+        rows = rows.filter(|row| ranks[row] <= worst);
         if rows.count() / 2 > capacity {
-            let mut ranks: Vec<i64> = rows.iter().map(|row| rank(words[row])).collect();
-            let worst = *ranks.select_nth_unstable(capacity - 1).1;
-            rows = rows.filter(|row| rank(words[row]) <= worst);
+            let mut selected: Vec<i64> = rows.iter().map(|row| ranks[row]).collect();
+            let worst = *selected.select_nth_unstable(capacity - 1).1;
+            rows = rows.filter(|row| ranks[row] <= worst);
         }
         rows | nulls
     }
 
     fn beats_worst(&mut self, columns: &[Vector], row: usize) -> Result<bool> {
-        let worst = &self.rows[self.ranking.capacity - 1];
-        for ((key, evaluator), worst) in self.ranking.order.iter().zip(&self.keys).zip(worst) {
-            let ordering =
-                key.compare(evaluator.result(columns).value(row, &mut self.scratch)?, worst.as_value());
-            if ordering.is_ne() {
+        let (order, worst) = (&self.ranking.order, &self.rows[self.ranking.capacity - 1]);
+        for (index, (key, evaluator)) in order.iter().zip(&self.keys).enumerate() {
+            let vector = evaluator.result(columns);
+            let ordering = key.compare(vector.value(row, &mut self.scratch)?, worst[index].as_value());
+            let is_decided = ordering.is_ne() || index + 1 == order.len();
+            if is_decided
+                && index == 0
+                && ordering.is_ge()
+                && vector.dictionary().is_some()
+                && !vector.nulls().contains(row)
+            {
+                self.losers.insert(vector.codes()[row], key.is_descending);
+            }
+            if is_decided {
                 return Ok(ordering.is_lt());
             }
         }
         Ok(false)
+    }
+}
+
+fn is_ranked_by_code(key: &SortKey, dictionary: &Dictionary) -> bool {
+    dictionary.is_sorted()
+        && key.collation.is_bytewise()
+        && matches!(key.expression.ty, LogicalType::Text | LogicalType::Binary)
+}
+
+/// The entries of the first key's current dictionary that have lost to the worst kept row, and so always will.
+#[derive(Default)]
+struct Losers {
+    dictionary_id: u64,
+    /// Empty if the dictionary is in the wanted order, where the best loser says it all.
+    codes: Vec<bool>,
+    best_rank: Option<i64>,
+}
+
+impl Losers {
+    fn insert(&mut self, code: u32, is_descending: bool) {
+        let rank = i64::from(code) ^ -i64::from(is_descending);
+        self.best_rank = Some(self.best_rank.map_or(rank, |best| best.min(rank)));
+        if let Some(has_lost) = self.codes.get_mut(code as usize) {
+            *has_lost = true;
+        }
     }
 }
 
@@ -234,7 +295,20 @@ impl Consumer for BestRows<'_> {
         for key in &mut self.keys {
             key.evaluate(&batch, &Bitmap::first(row_count))?;
         }
-        for row in self.candidates(self.keys[0].result(columns), row_count).iter() {
+        let candidates = self.candidates(columns, row_count);
+        let kept = self
+            .keys
+            .iter()
+            .map(|key| key.result(columns))
+            .chain(ranking.columns.iter().map(|&column| &columns[column]));
+        for dictionary in kept.filter_map(Vector::dictionary) {
+            if is_worth_decoding(dictionary.len(), dictionary.row_count() * candidates.count() / row_count)
+                && candidates.count() > 64
+            {
+                dictionary.entries()?;
+            }
+        }
+        for row in candidates.iter() {
             if self.is_full && !self.beats_worst(columns, row)? {
                 continue;
             }

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pgcolumnar_format::{self as format, Chunk, ColumnBuffer, ColumnHead, Entries, Representation};
+use pgcolumnar_format::{
+    self as format, Chunk, ColumnBuffer, ColumnCursor, ColumnHead, Entries, Representation,
+};
 
 use super::is_worth_decoding;
 use super::prune::Verdict;
@@ -15,6 +17,9 @@ use crate::host::{Rows, Stripe, StripeColumn};
 use crate::operator::Summary;
 use crate::scheduler::Task;
 use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, DictionarySource};
+
+/// Fetching one string by itself takes about as long as reading this much of its dictionary.
+const BYTES_PER_FETCH: usize = 12 << 10;
 
 pub struct Morsel {
     /// Counts the scan's pieces.
@@ -77,6 +82,12 @@ impl Group {
         }
     }
 
+    /// Those of the selected rows within the morsel, once the selection is filled.
+    fn positions(&self) -> impl Iterator<Item = usize> {
+        let vectors = self.rows.clone().step_by(BATCH_ROWS).zip(&self.selection);
+        vectors.flat_map(|(first, rows)| rows.iter().map(move |row| first + row))
+    }
+
     pub fn is_live(&self) -> bool {
         self.selection.is_empty() || self.selection.iter().any(|rows| !rows.is_empty())
     }
@@ -112,6 +123,8 @@ pub struct Stored {
     dictionary_bytes: Option<Vec<u8>>,
     compressed_dictionary: Option<Arc<format::Dictionary<'static>>>,
     pub dictionary: Option<Arc<Dictionary>>,
+    /// Instead of the chunks and the dictionary: the positions and values of a few rows.
+    pub fetched: Option<(Vec<usize>, ColumnBuffer)>,
 }
 
 impl Stored {
@@ -207,6 +220,7 @@ impl Morsel {
                     dictionary_bytes: None,
                     compressed_dictionary: None,
                     dictionary: None,
+                    fetched: None,
                 })),
             };
         }
@@ -241,10 +255,9 @@ impl Morsel {
                 words.resize(self.row_count, 0);
                 for group in &mut self.groups {
                     group.fill_selection();
-                    for (first, rows) in group.rows.clone().step_by(BATCH_ROWS).zip(&group.selection) {
-                        rows.iter()
-                            .for_each(|row| words[first + row] = source.stripe.compute(column, first + row));
-                    }
+                    group
+                        .positions()
+                        .for_each(|position| words[position] = source.stripe.compute(column, position));
                 }
             }
             _ => {}
@@ -259,16 +272,30 @@ impl Morsel {
         source: &mut StripeSource<'_>,
         is_wanted: &dyn Fn(&Group) -> bool,
     ) -> Result<()> {
-        self.load_chunks(column, source, is_wanted)?;
+        self.head(column, source)?;
         if let Column::Stored(stored) = &mut self.columns[column]
             && stored.head.representation() == Representation::Dictionary
             && stored.dictionary_bytes.is_none()
             && stored.compressed_dictionary.is_none()
         {
-            let bytes = stored.dictionary_bytes.insert(Vec::new());
-            source.segment(column, &stored.head).append(stored.head.dictionary_range(), bytes)?;
+            let (range, mut segment) = (stored.head.dictionary_range(), source.segment(column, &stored.head));
+            let row_count: usize = self.groups.iter().map(Group::selected_count).sum();
+            if stored.fetched.is_some() {
+                return Ok(());
+            } else if row_count * BYTES_PER_FETCH < range.len() {
+                self.groups.iter_mut().for_each(Group::fill_selection);
+                let positions: Vec<usize> = self.groups.iter().flat_map(Group::positions).collect();
+                let (mut cursor, mut values) =
+                    (ColumnCursor::new(stored.head.clone()), ColumnBuffer::new(stored.head.kind()));
+                positions
+                    .iter()
+                    .try_for_each(|&position| values.push(cursor.value(position, &mut segment)?))?;
+                stored.fetched = Some((positions, values));
+                return Ok(());
+            }
+            segment.append(range, stored.dictionary_bytes.insert(Vec::new()))?;
         }
-        Ok(())
+        self.load_chunks(column, source, is_wanted)
     }
 
     /// Prepares the columns for a pass over the selected rows.

@@ -91,6 +91,15 @@ impl<'a> ColumnReader<'a> {
     pub fn read(&mut self, selection: Selection<'_>, into: &mut Vector) -> Result<()> {
         match self.column {
             Column::Unopened => unreachable!("the column has been loaded"),
+            Column::Stored(stored)
+                if let Some((positions, values)) = &stored.fetched
+                    && !self.ty.is_word() =>
+            {
+                into.start_values(self.ty);
+                for (row, position) in selection.positions().enumerate() {
+                    into.set(row, values.get(positions.partition_point(|&other| other < position)))?;
+                }
+            }
             Column::Stored(stored) => self.read_stored(stored, selection, into)?,
             Column::Constant(buffer) => into.fill_constant(self.ty, buffer.get(0))?,
             Column::Computed(words) => {
