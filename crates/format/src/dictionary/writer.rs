@@ -103,8 +103,7 @@ fn char_count(text: &[u8]) -> i64 {
     const TOP_BITS: u64 = (u64::MAX / 255) << 7;
     let continuations = |word: u64| i64::from((word & !(word << 1) & TOP_BITS).count_ones());
     let (words, rest) = text.as_chunks();
-    let whole: i64 =
-        vectorized!(_ => words.iter().map(|word| continuations(u64::from_le_bytes(*word))).sum());
+    let whole: i64 = vectorized!(_ => words.iter().fold(0, |count, word| count + continuations(u64::from_le_bytes(*word))));
     text.len() as i64 - whole - rest.iter().filter(|&&byte| byte & 0xC0 == 0x80).count() as i64
 }
 

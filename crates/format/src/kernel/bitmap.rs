@@ -65,7 +65,7 @@ pub fn is_empty(bitmap: &Bitmap) -> bool {
 }
 
 pub fn count(words: &[u64]) -> usize {
-    vectorized!(_ => words.iter().map(|word| word.count_ones() as usize).sum())
+    vectorized!(_ => words.iter().fold(0, |count, word| count + word.count_ones() as usize))
 }
 
 /// Bits `start..start + len` of a byte string.

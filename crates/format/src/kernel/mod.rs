@@ -12,7 +12,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::VECTOR_SIZE;
 
 /// Runs an expression compiled for the best SIMD level of this CPU. Functions that it calls get that
-/// level's instructions only if they are inlined. Variables are moved in, which lets them stay in registers.
+/// level's instructions only if they are inlined, which `map(..).sum()` may not be.
+/// Variables are moved in, which lets them stay in registers.
 macro_rules! vectorized {
     ($simd:pat => $body:expr) => {
         fearless_simd::dispatch!($crate::kernel::level(), $simd => $crate::kernel::call(#[inline(always)] move || $body))

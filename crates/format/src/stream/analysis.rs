@@ -20,11 +20,11 @@ pub fn map(words: &[i64], function: impl Fn(i64) -> i64) -> Vec<i64> {
 
 pub fn run_count(words: &[i64]) -> usize {
     let next = words.get(1..).unwrap_or_default();
-    1 + vectorized!(_ => words.iter().zip(next).map(|(word, next)| usize::from(word != next)).sum::<usize>())
+    vectorized!(_ => words.iter().zip(next).fold(1, |count, (word, next)| count + usize::from(word != next)))
 }
 
 pub fn count_outside(words: &[i64], interval: Interval) -> usize {
-    vectorized!(_ => words.iter().map(|&word| usize::from(is_outside(word, interval))).sum())
+    vectorized!(_ => words.iter().fold(0, |count, &word| count + usize::from(is_outside(word, interval))))
 }
 
 #[inline(always)]
