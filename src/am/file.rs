@@ -82,10 +82,20 @@ pub unsafe extern "C-unwind" fn size(relation: Relation, fork: ForkNumber::Type)
     unsafe { pg_sys::table_block_relation_size(relation, fork) }
 }
 
-/// Values of any size are stored in stripes.
+/// Ours stays empty. But a rewrite gives the new table a TOAST table only if the old one has one, so
+/// without it no table with large values could go back to heap.
 #[pg_guard]
-pub unsafe extern "C-unwind" fn needs_toast_table(_relation: Relation) -> bool {
-    false
+pub unsafe extern "C-unwind" fn needs_toast_table(relation: Relation) -> bool {
+    // SAFETY: heap's callback only reads the open relation's descriptor.
+    unsafe {
+        let ask_heap = (*pg_sys::GetHeapamTableAmRoutine()).relation_needs_toast_table;
+        ask_heap.is_some_and(|needs| pg_sys::ffi::pg_guard_ffi_boundary(|| needs(relation)))
+    }
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn toast_access_method(_relation: Relation) -> pg_sys::Oid {
+    pg_sys::HEAP_TABLE_AM_OID
 }
 
 /// Like heap, never plan for a new table staying smaller than this.

@@ -61,6 +61,7 @@ pub fn routine() -> &'static pg_sys::TableAmRoutine {
         index_validate_scan: Some(index_build::validate),
         relation_size: Some(file::size),
         relation_needs_toast_table: Some(file::needs_toast_table),
+        relation_toast_am: Some(file::toast_access_method),
         relation_estimate_size: Some(file::estimate_size),
         scan_sample_next_block: Some(sample::next_sampled_block),
         scan_sample_next_tuple: Some(sample::next_sampled_row),

@@ -113,16 +113,21 @@ impl Slot {
             let attributes = compat::storage::attributes(base.tts_tupleDescriptor);
             let (values, nulls) = (base.tts_values, base.tts_isnull);
             let callers_context = pg_sys::CurrentMemoryContext;
-            data.visit(table, first..count.min(attributes.len()), |index, value| {
-                let column_type = ColumnType::of(&attributes[index]);
-                let value = if column_type.is_dropped() { Value::Null } else { value };
-                if matches!(value, Value::Bytes(_)) {
-                    pg_sys::CurrentMemoryContext = self.arena();
-                }
-                values.add(index).write(column_type.datum(value));
-                nulls.add(index).write(value == Value::Null);
-                pg_sys::CurrentMemoryContext = callers_context;
-            });
+            data.visit_as(
+                table,
+                base.tts_tupleDescriptor,
+                first..count.min(attributes.len()),
+                |index, value| {
+                    let column_type = ColumnType::of(&attributes[index]);
+                    let value = if column_type.is_dropped() { Value::Null } else { value };
+                    if matches!(value, Value::Bytes(_)) {
+                        pg_sys::CurrentMemoryContext = self.arena();
+                    }
+                    values.add(index).write(column_type.datum(value));
+                    nulls.add(index).write(value == Value::Null);
+                    pg_sys::CurrentMemoryContext = callers_context;
+                },
+            );
         }
         self.base.base.tts_nvalid = count as _;
     }

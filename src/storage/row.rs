@@ -23,9 +23,20 @@ pub enum RowData<'a> {
 impl RowData<'_> {
     /// Calls `visit` with the value of each attribute. The indexes must ascend.
     #[inline]
-    pub fn visit(
+    pub fn visit(self, table: Table, indexes: impl Iterator<Item = usize>, visit: impl FnMut(usize, Value)) {
+        // SAFETY: an open relation's descriptor is valid.
+        unsafe { self.visit_as(table, table.descriptor(), indexes, visit) }
+    }
+
+    /// Takes the missing values from `descriptor`: ALTER TABLE reads the old rows after clearing the table's.
+    ///
+    /// # Safety
+    /// `descriptor` is valid.
+    #[inline]
+    pub unsafe fn visit_as(
         self,
         table: Table,
+        descriptor: pgrx::pg_sys::TupleDesc,
         indexes: impl Iterator<Item = usize>,
         mut visit: impl FnMut(usize, Value),
     ) {
@@ -64,9 +75,8 @@ impl RowData<'_> {
             }
         }
         for index in indexes {
-            assert!(index < table.attributes().len());
-            // SAFETY: the table has this attribute.
-            unsafe { missing_value(table.descriptor(), index, |value| visit(index, value)) };
+            // SAFETY: by the caller's promise.
+            unsafe { missing_value(descriptor, index, |value| visit(index, value)) };
         }
     }
 

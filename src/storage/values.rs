@@ -145,7 +145,7 @@ fn is_toasted(first_byte: u8) -> bool {
 /// Calls `action` with the value that a column has in the rows stored before it was added.
 ///
 /// # Safety
-/// `descriptor` is valid and has that attribute.
+/// `descriptor` is valid.
 pub unsafe fn missing_value<R>(
     descriptor: pg_sys::TupleDesc,
     attribute_index: usize,
@@ -154,9 +154,9 @@ pub unsafe fn missing_value<R>(
     let mut is_null = true;
     // SAFETY: by the caller's promise; the Datum belongs to the descriptor or to a cache.
     unsafe {
+        let column_type = ColumnType::of(&compat::storage::attributes(descriptor)[attribute_index]);
         let datum = pg_sys::getmissingattr(descriptor, attribute_index as i32 + 1, &mut is_null);
-        ColumnType::of(&compat::storage::attributes(descriptor)[attribute_index])
-            .with_value(datum, is_null, action)
+        column_type.with_value(datum, is_null, action)
     }
 }
 
