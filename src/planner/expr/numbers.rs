@@ -1,16 +1,19 @@
 //! Arithmetic, mathematical functions and casts between numbers.
 
-use pgcolumnar_engine::expr::{Expr, Function};
+use pgcolumnar_engine::expr::{Expr, Function, Operator};
 use pgcolumnar_engine::vector::LogicalType::{
     self, Bool, Float32, Float64, Int16, Int32, Int64, Numeric, Text,
 };
 use pgcolumnar_format::numeric;
 use pgrx::pg_sys::{self, Oid};
 
-use super::node::{Node, is_builtin};
+use super::node::{Kind, Node, is_builtin};
 use super::site::{Site, folded};
 use super::types::{limited_numeric, numeric_limits};
 use crate::compat::expr::POWER_SCALE_FOLLOWS_SIZE;
+
+/// With more decimals, ordinary results would not fit a word.
+const MAX_MERGED_SCALE: u8 = 8;
 
 fn is_number(ty: LogicalType) -> bool {
     ty.is_integer() || ty.is_float() || ty.is_numeric()
@@ -30,7 +33,7 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
             let limits @ (precision, scale) = numeric_limits(site.args[1].as_word()?)?;
             return Some(Expr {
                 ty: limited_numeric(limits),
-                ..site.call_with(Function::Rescale { precision, scale }, &[0])?
+                ..rounding(site, Function::Rescale { precision, scale }, scale)?
             });
         }
         ("round" | "trunc" | "ceil" | "ceiling" | "floor", [Numeric { .. }, ..]) => {
@@ -109,8 +112,20 @@ fn round_numeric(site: &Site<'_>) -> Option<Expr> {
     let stays_narrow = matches!(site.args[0].ty, Numeric { fixed_scale: Some(before) } if before >= scale);
     Some(Expr {
         ty: Numeric { fixed_scale: stays_narrow.then_some(scale) },
-        ..site.call_with(function, &[0])?
+        ..rounding(site, function, scale)?
     })
+}
+
+/// A cast of a float to `numeric` is slow, so it is merged into a rounding that follows it.
+fn rounding(site: &Site<'_>, function: Function, scale: u8) -> Option<Expr> {
+    if let (Function::Round(_) | Function::Rescale { .. }, ..=MAX_MERGED_SCALE) = (&function, scale)
+        && let (Operator::Call(Function::Cast, _), [float]) = (&site.args[0].op, &site.args[0].args[..])
+        && let Kind::Function(cast) = site.arg_nodes[0].kind()
+        && cast.args[0].ty().is_float()
+    {
+        return Some(site.retried_as((site.node?, cast.args), function, site.ty, vec![float.clone()]));
+    }
+    site.call_with(function, &[0])
 }
 
 pub fn as_double(float: &Expr) -> Expr {

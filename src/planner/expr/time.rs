@@ -79,7 +79,7 @@ fn extract(site: &Site<'_>, from: LogicalType) -> Option<Expr> {
     let field = field(site)?;
     let has_kernel = match from {
         Timestamp | TimestampTz => true,
-        Date => field >= Field::Day,
+        Date => field >= Field::Day && site.ty.is_numeric(),
         Time => field < Field::Day || field == Field::Epoch,
         Interval => matches!(
             field,

@@ -20,7 +20,8 @@ pub enum Function {
     Sign,
     Ceil,
     Floor,
-    /// To this many decimal places, which is 0 for floats.
+    /// To this many decimal places. With a float argument, a `numeric` result is that of its cast; so too
+    /// for `Rescale`.
     Round(u8),
     Truncate(u8),
     Sqrt,

@@ -118,13 +118,18 @@ fn the_calendar_agrees_with_counting_days() {
     let (mut date, mut day_of_year) = ([1, 1, 1], 1);
     for first in (-730_119..200_000).step_by(BATCH_ROWS) {
         let fields = [Field::Year, Field::Month, Field::Day, Field::DayOfYear].map(|field| {
-            let expr = call(extract(field), LogicalType::Float64, vec![Expr::column(0, Date)]);
+            let expr = call(extract(field), LogicalType::NUMERIC, vec![Expr::column(0, Date)]);
             evaluate(&expr, &[words(first..)], Bitmap::FULL).0
         });
         for row in 0..BATCH_ROWS {
             let [year, month, day] = date;
             for (field, expected) in fields.iter().zip([year, month, day, day_of_year]) {
-                assert_eq!(field[row], Scalar::Word(f64::from(expected).to_bits() as i64), "{date:?}");
+                let Scalar::Bytes(payload) = &field[row] else { panic!("{date:?} was declined") };
+                assert_eq!(
+                    pgcolumnar_format::numeric::parse(payload),
+                    Some((expected.into(), 0)),
+                    "{date:?}"
+                );
             }
             let february = 28 + i32::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
             let length = [31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month as usize - 1];

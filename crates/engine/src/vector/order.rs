@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use pgcolumnar_format::numeric::POWERS_OF_TEN;
+
 use super::{Interval, LogicalType, Value};
 
 /// A deterministic collation: it calls only identical strings equal.
@@ -130,6 +132,33 @@ impl<'a> NumericParts<'a> {
         } else {
             Self { class: if negative { -1 } else { 1 }, weight, digits }
         }
+    }
+
+    /// The power of ten that the last stored digit stands for.
+    fn last_exponent(&self) -> i32 {
+        4 * (i32::from(self.weight) + 1 - (self.digits.len() / 2) as i32)
+    }
+
+    /// The fewest decimals that show the value exactly.
+    pub fn least_scale(&self) -> i32 {
+        let Some(&last) = self.digits.last_chunk() else { return 0 };
+        let zeros =
+            [10, 100, 1000].iter().filter(|&&power| u16::from_le_bytes(last).is_multiple_of(power)).count();
+        (-self.last_exponent() - zeros as i32).max(0)
+    }
+
+    /// The value times 10 to the power of `scale`, if that is a whole number that fits a word.
+    pub fn word_at(&self, scale: u8) -> Option<i64> {
+        if self.class.abs() != 1 {
+            return (self.class == 0).then_some(0);
+        }
+        let digits = Some(self.digits.as_chunks().0).filter(|digits| digits.len() <= 7)?;
+        let whole = digits.iter().fold(0, |sum, &digit| sum * 10_000 + i128::from(u16::from_le_bytes(digit)));
+        let exponent = self.last_exponent() + i32::from(scale);
+        let power = *POWERS_OF_TEN.get(exponent.unsigned_abs() as usize)?;
+        let magnitude =
+            if exponent < 0 { (whole % power == 0).then(|| whole / power) } else { whole.checked_mul(power) };
+        (magnitude? * i128::from(self.class)).try_into().ok()
     }
 
     fn compare(&self, other: &Self) -> Ordering {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::arithmetic::{double, double_word, single, single_word};
 use super::loops::{EXACT_LIMIT, map_blocks, map_rows, whole_to_word};
-use super::numeric::{Decimal, map_decimals, round_words};
+use super::numeric::{Decimal, map_decimals, round_words, word_power_of_ten};
 use super::{Call, Outcome, Words};
 use crate::expr::Function;
 use crate::vector::{Bitmap, Form, LogicalType as Type, Vector};
@@ -120,6 +120,30 @@ fn decimal_to_float(number: Decimal, ty: Type) -> Option<i64> {
     } else {
         text.parse().ok().filter(|float: &f64| float.is_normal() || number.digits == 0).map(double_word)
     }
+}
+
+/// `Round` or `Rescale` of a float's cast to `numeric`, for at most 18 decimals.
+pub fn round_float(function: &Function, call: &Call<'_>, out: &mut Vector) -> Bitmap {
+    let (scale, limit) = match *function {
+        Function::Rescale { precision, scale } => (scale, word_power_of_ten(precision).unwrap_or(i64::MAX)),
+        Function::Round(scale) => (scale, i64::MAX),
+        _ => unreachable!("{function:?} does not round"),
+    };
+    let (from, power, out) = (call.types[0], EXACT_POWERS[usize::from(scale)], out.start_decimal(scale));
+    // The cast moves a number by less than this share of it, which matters only close to a tie.
+    let error = if from == Type::Float32 { 1e-5 } else { 1e-14 };
+    let doubtful = map_blocks(call.words(), call.rows, out, move |word, _| {
+        let scaled = from.float_of(word) * power;
+        let whole = scaled.round_ties_even();
+        (
+            whole_to_word(whole),
+            (0.5 - (scaled - whole).abs() > scaled.abs() * error) & (whole.abs() < limit as f64),
+        )
+    });
+    map_rows(&doubtful, out, |row| {
+        let digits = float_to_decimal(from.float_of(call.words()[0][row]), from)?.digits_at(scale.into())?;
+        (digits.unsigned_abs() < limit as u128).then_some(digits as i64)
+    })
 }
 
 /// PostgreSQL keeps 15 significant digits of a `float8` and 6 of a `float4`, without trailing zeros.

@@ -7,11 +7,11 @@ use foldhash::HashSet;
 use super::arithmetic::{double, single};
 use super::key::write_key;
 use super::loops::{multiply, test_blocks};
-use super::numeric::{Decimal, factors, scales};
+use super::numeric::{factors, scales};
 use super::{Outcome, Words};
 use crate::expr::Comparison;
 use crate::vector::{
-    Bitmap, Collation, Form, LogicalType, Scalar, Vector, compare_bytes, float_rank, word_rank,
+    Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, compare_bytes, float_rank, word_rank,
 };
 
 /// Up to this many words, comparing with each beats hashing.
@@ -127,7 +127,7 @@ impl ValueSet {
             match (value, form) {
                 (Scalar::Word(word), _) => self.ranks.extend([word_rank(self.ty, *word)]),
                 (Scalar::Bytes(payload), Form::Decimal { scale }) => {
-                    self.ranks.extend(scaled_word(payload, scale))
+                    self.ranks.extend(NumericParts::of(payload).word_at(scale))
                 }
                 (Scalar::Bytes(bytes), _) => {
                     let mut key = Vec::new();
@@ -138,23 +138,4 @@ impl ValueSet {
             }
         }
     }
-}
-
-/// The word that equals a `numeric` at the given scale, if any does.
-fn scaled_word(payload: &[u8], scale: u8) -> Option<i64> {
-    // The payload's own display scale may be too long to parse, so the candidate is built from its digits.
-    let parts = crate::vector::NumericParts::of(payload);
-    let digits = parts.digits.as_chunks().0;
-    let whole = digits.iter().try_fold(0i128, |sum, &digit| {
-        sum.checked_mul(10_000)?.checked_add(u16::from_le_bytes(digit).into())
-    })?;
-    let exponent = 4 * (i32::from(parts.weight) + 1 - digits.len() as i32) + i32::from(scale);
-    let power = Decimal { digits: 1, scale: 0 }.digits_at(exponent.unsigned_abs().try_into().ok()?);
-    let magnitude = match parts.class {
-        0 => 0,
-        -1 | 1 if exponent >= 0 => whole.checked_mul(power?)?,
-        -1 | 1 if whole % power? == 0 => whole / power?,
-        _ => return None,
-    };
-    (magnitude * i128::from(parts.class)).try_into().ok()
 }

@@ -4,9 +4,7 @@ use super::arithmetic::{double, single};
 use super::loops::{map_blocks, map_rows, test_blocks};
 use super::numeric::Decimal;
 use super::{Call, Outcome};
-use crate::vector::{
-    Bitmap, Entries, Form, Interval, LogicalType, NumericParts, Value, Vector, float_rank, trim_padding,
-};
+use crate::vector::{Bitmap, Form, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
 
 /// The keys of -Infinity, Infinity and NaN, by class, among those of 18-digit numbers.
 const SPECIAL_KEYS: [(i8, i64); 3] = [(-2, i64::MIN), (2, i64::MAX - 1), (3, i64::MAX)];
@@ -31,16 +29,30 @@ pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
             let class = NumericParts::of(input.bytes(row)).class;
             SPECIAL_KEYS.into_iter().find(|special| special.0 == class).map(|special| special.1)
         }),
-        ty => {
-            let mut scratch = Entries::default();
-            let size = |row| if input.form() == Form::Bytes { input.bytes(row).len() + 16 } else { 32 };
-            call.write_bytes(out, size, |row, key| {
-                let Value::Bytes(bytes) = input.value(row, &mut scratch).ok()? else { return None };
-                write_key(ty, bytes, key);
-                Some(())
-            })?
-        }
+        ty => match input.form() {
+            Form::Decimal { scale } => {
+                call.map_to_bytes(out, |row| Some(short_key(input.words()[row], scale)))?
+            }
+            _ => call.write_bytes(
+                out,
+                |row| input.bytes(row).len() + 16,
+                |row, key| {
+                    write_key(ty, input.bytes(row), key);
+                    Some(())
+                },
+            )?,
+        },
     })
+}
+
+/// The key of a `numeric` whose digits fit a word. Its last byte is the least scale that the value needs.
+fn short_key(mut digits: i64, mut scale: u8) -> [u8; 9] {
+    while scale > 0 && digits % 10 == 0 {
+        (digits, scale) = (digits / 10, scale - 1);
+    }
+    let mut key = [scale; 9];
+    key[..8].copy_from_slice(&digits.to_le_bytes());
+    key
 }
 
 /// Appends bytes that are identical for all values that equal this one.
@@ -48,7 +60,12 @@ pub fn write_key(ty: LogicalType, bytes: &[u8], key: &mut Vec<u8>) {
     match ty {
         LogicalType::Numeric { .. } => {
             let parts = NumericParts::of(bytes);
-            key.push(parts.class as u8);
+            let scale = u8::try_from(parts.least_scale()).ok();
+            if let Some((digits, scale)) = scale.and_then(|scale| parts.word_at(scale)).zip(scale) {
+                return key.extend(short_key(digits, scale));
+            }
+            // The length is even, unlike that of a short key.
+            key.extend(i16::from(parts.class).to_le_bytes());
             key.extend(parts.weight.to_le_bytes());
             key.extend_from_slice(parts.digits);
         }

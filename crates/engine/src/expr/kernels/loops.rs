@@ -46,23 +46,40 @@ pub fn map_blocks(
 ) -> Bitmap {
     vectorized(
         #[inline(always)]
-        move || {
-            let mut declined = Bitmap::EMPTY;
-            for (block, out) in out.as_chunks_mut::<64>().0.iter_mut().enumerate() {
-                if rows.0[block] == 0 {
-                    continue;
-                }
-                let mut bits = 0;
-                for (bit, out) in out.iter_mut().enumerate() {
-                    let (result, valid) = compute(left[block * 64 + bit], right[block * 64 + bit]);
-                    *out = result;
-                    bits |= u64::from(!valid) << bit;
-                }
-                declined.0[block] = bits & rows.0[block];
-            }
-            declined
-        },
+        move || rewrite_blocks(rows, out, move |row, _| compute(left[row], right[row])),
     )
+}
+
+/// As [`map_blocks`], with the first argument's words replaced by the results.
+#[inline(never)]
+pub fn update_blocks(
+    words: &mut Words,
+    other: &Words,
+    rows: &Bitmap,
+    compute: impl Fn(i64, i64) -> (i64, bool) + Copy,
+) -> Bitmap {
+    vectorized(
+        #[inline(always)]
+        move || rewrite_blocks(rows, words, move |row, word| compute(word, other[row])),
+    )
+}
+
+#[inline(always)]
+fn rewrite_blocks(rows: &Bitmap, words: &mut Words, compute: impl Fn(usize, i64) -> (i64, bool)) -> Bitmap {
+    let mut declined = Bitmap::EMPTY;
+    for (block, words) in words.as_chunks_mut::<64>().0.iter_mut().enumerate() {
+        if rows.0[block] == 0 {
+            continue;
+        }
+        let mut bits = 0;
+        for (bit, word) in words.iter_mut().enumerate() {
+            let (result, valid) = compute(block * 64 + bit, *word);
+            *word = result;
+            bits |= u64::from(!valid) << bit;
+        }
+        declined.0[block] = bits & rows.0[block];
+    }
+    declined
 }
 
 /// A loop over just the selected rows. Returns those for which `compute` gives nothing.

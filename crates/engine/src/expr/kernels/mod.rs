@@ -94,6 +94,7 @@ pub(super) fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> O
             ranks.binary_search_by_key(&word, |&(word, _)| word).ok().map(|index| ranks[index].1)
         })),
         Function::FromKey => key::from_key(call, out),
+        _ if call.ty.is_numeric() && call.types[0].is_float() => Ok(cast::round_float(function, call, out)),
         _ if call.ty.is_numeric() => numeric::apply(function, call, out),
         _ if call.ty.is_float() => Ok(arithmetic::float(function, call, out.start_words())),
         _ => Ok(arithmetic::integer(function, call, out.start_words())),

@@ -20,7 +20,7 @@ pub struct Decimal {
 }
 
 impl Decimal {
-    #[inline]
+    #[inline(always)]
     pub fn read(vector: &Vector, row: usize) -> Option<Self> {
         match vector.form() {
             Form::Decimal { scale } => Some(Self { digits: vector.words()[row].into(), scale: scale.into() }),
@@ -28,13 +28,13 @@ impl Decimal {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &[u8]) -> Option<Self> {
         numeric::parse(payload).map(|(digits, scale)| Self { digits, scale })
     }
 
     /// The digits at another scale, rounded half away from zero.
-    #[inline]
+    #[inline(always)]
     pub fn digits_at(self, scale: u16) -> Option<i128> {
         match scale.checked_sub(self.scale) {
             Some(0) => Some(self.digits),
@@ -54,6 +54,7 @@ impl Decimal {
         Some(())
     }
 
+    #[inline(always)]
     fn divide(self, divisor: Self) -> Option<Self> {
         // PostgreSQL estimates the quotient's size from the leading digits, to give it 16 significant ones.
         let ((weight, first), (divisor_weight, divisor_first)) =
@@ -86,6 +87,7 @@ impl Decimal {
     }
 
     /// The first base-10,000 digit that is not zero, after its weight.
+    #[inline(always)]
     fn leading_digit(self) -> (i32, u128) {
         let magnitude = self.digits.unsigned_abs();
         let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
@@ -93,7 +95,7 @@ impl Decimal {
         let weight = (log as i32 - i32::from(self.scale)).div_euclid(4);
         let exponent = 4 * weight + i32::from(self.scale);
         let power = POWERS_OF_TEN[exponent.unsigned_abs() as usize] as u128;
-        (weight, if exponent < 0 { magnitude * power } else { magnitude / power })
+        (weight, if exponent < 0 { magnitude * power } else { quotient(magnitude, power) })
     }
 }
 
@@ -105,10 +107,22 @@ pub fn word_power_of_ten(exponent: u8) -> Option<i64> {
     power_of_ten(exponent.into())?.try_into().ok()
 }
 
-#[inline]
+/// In 64 bits where that is enough, since dividing 128 is a library call.
+#[inline(always)]
+fn quotient(dividend: u128, divisor: u128) -> u128 {
+    if (dividend | divisor) >> 64 == 0 {
+        (dividend as u64 / divisor as u64).into()
+    } else {
+        dividend / divisor
+    }
+}
+
+#[inline(always)]
 fn divide_rounding(dividend: i128, divisor: i128) -> Option<i128> {
     let (dividend_size, divisor_size) = (dividend.unsigned_abs(), divisor.unsigned_abs());
-    let size = i128::try_from((dividend_size + divisor_size / 2).checked_div(divisor_size)?).ok()?;
+    let size =
+        i128::try_from((divisor != 0).then(|| quotient(dividend_size + divisor_size / 2, divisor_size))?)
+            .ok()?;
     Some(if (dividend < 0) == (divisor < 0) { size } else { -size })
 }
 
@@ -146,6 +160,7 @@ pub fn map_decimals(
     Ok(*rows - computed)
 }
 
+#[inline(always)]
 fn on_decimals(function: &Function, left: Decimal, right: Decimal) -> Option<Decimal> {
     let common = left.scale.max(right.scale);
     let aligned =

@@ -1,232 +1,234 @@
-//! Dates, times and timestamps. Infinities, and years BC or past 20,000, are declined.
+//! Dates, times and timestamps. Infinities, and years BC or from 20,000, are declined.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
+use std::ops::Range;
 
 use super::arithmetic::{double, double_word};
 use super::calendar::{self, DAY, Date, HOUR, MINUTE, SECOND, UNIX_EPOCH_DAY, is_in_range, is_ordinary};
-use super::loops::{map_blocks, map_rows, whole_to_word};
+use super::loops::{update_blocks, whole_to_word};
 use super::{Call, Outcome, Words, interval};
 use crate::expr::{Field, TimeFunction, TimeZone};
-use crate::vector::{BATCH_ROWS, Bitmap, LogicalType as Type, Vector};
+use crate::vector::{Bitmap, LogicalType as Type, Vector};
 
 pub fn apply(function: TimeFunction, zone: Option<&TimeZone>, call: &Call<'_>, out: &mut Vector) -> Outcome {
-    let (from, rows) = (call.types[0], call.rows);
-    let work = |words: &Words| Work { words: *words, rows: *rows };
-    let finished = match function {
-        TimeFunction::Add | TimeFunction::Subtract => {
-            return interval::add(function == TimeFunction::Add, zone, call, out);
-        }
+    let from = call.types[0];
+    let words = match function {
+        TimeFunction::Add => return interval::add(true, zone, call, out),
+        TimeFunction::Subtract => return interval::add(false, zone, call, out),
+        TimeFunction::Multiply => return interval::multiply(call, out),
         TimeFunction::Extract(field) if from == Type::Interval => {
             return Ok(interval::extract(field, call, out));
         }
-        TimeFunction::Extract(field) => return Ok(extract(field, zone, call, out)),
-        TimeFunction::Multiply => return interval::multiply(call, out),
+        TimeFunction::Extract(field) if call.ty.is_numeric() => out.start_decimal(scale(field, from)),
+        _ => out.start_words(),
+    };
+    let [input, last] = call.words();
+    *words = *input;
+    let mut work = Work { words, rows: *call.rows, input, zone };
+    match function {
+        TimeFunction::Extract(field) if call.ty.is_numeric() => work.extract(field, from),
+        TimeFunction::Extract(field) => work.extract(field, from).as_double(field),
+        TimeFunction::Truncate(field) => work.localize(from).truncate(field, from),
         TimeFunction::IsFinite => {
             let (least, greatest) = from.word_range();
-            work(call.args[0].words()).map(move |word| (((word != least) & (word != greatest)).into(), true))
+            work.map(move |word| (((word != least) & (word != greatest)).into(), true))
         }
         TimeFunction::Compare(comparison) => {
-            let widened = work(call.args[0].words()).localize(from, zone).globalize(call.types[1], zone);
             let [less, equal, greater] = [Less, Equal, Greater].map(|ordering| comparison.holds(ordering));
-            widened.combine(&work(call.args[1].words()), move |a, b| {
-                (((a < b) & less | (a == b) & equal | (a > b) & greater).into(), true)
-            })
+            let holds = move |a: i64, b: i64| ((a < b) & less | (a == b) & equal | (a > b) & greater).into();
+            work.localize(from).globalize(call.types[1]).combine(last, move |a, b| (holds(a, b), true))
         }
-        TimeFunction::FromEpoch => work(call.args[0].words()).map(|seconds| {
-            let microseconds =
-                ((double(seconds) - (-UNIX_EPOCH_DAY * 86_400) as f64) * 1e6).round_ties_even();
-            (microseconds as i64, microseconds.abs() < 6e16)
+        TimeFunction::FromEpoch => work.map(|seconds| {
+            let seconds = double(seconds) + (UNIX_EPOCH_DAY * 86_400) as f64;
+            ((seconds * 1e6).round_ties_even() as i64, seconds.abs() < 6e10)
         }),
         TimeFunction::Bin { stride, origin } => {
-            let offsets =
-                work(call.args[0].words()).map(move |time| (time.wrapping_sub(origin), is_ordinary(time)));
-            offsets.floor_divide(stride).map(move |bins| {
-                let start = bins.wrapping_mul(stride).wrapping_add(origin);
-                (start, is_ordinary(origin) & is_ordinary(start))
-            })
+            work.map(move |time| (time.wrapping_sub(origin), is_ordinary(time) & is_ordinary(origin)));
+            work.remainder(stride).subtract_from_input()
         }
-        TimeFunction::Cast => {
-            let local = work(call.args[0].words()).localize(from, zone);
-            match call.ty {
-                Type::Date => local.floor_divide(DAY),
-                Type::Time => local.remainder(DAY),
-                ty => local.globalize(ty, zone),
-            }
-        }
-        TimeFunction::Truncate(field) => truncate(field, zone, from, work(call.args[0].words())),
+        _ if call.ty == Type::Date => work.localize(from).floor_divide(DAY),
+        _ if call.ty == Type::Time => work.localize(from).remainder(DAY),
+        _ => work.localize(from).globalize(call.ty),
     };
-    *out.start_words() = finished.words;
-    Ok(*rows - finished.rows)
+    Ok(*call.rows - work.rows)
+}
+
+/// The decimals of an extracted field.
+fn scale(field: Field, from: Type) -> u8 {
+    match field {
+        Field::Epoch if from == Type::Date => 0,
+        Field::Epoch | Field::Second => 6,
+        Field::Millisecond => 3,
+        _ => 0,
+    }
 }
 
 /// Words on their way through the steps of a function, and the rows that no step has declined.
-#[derive(Clone)]
-struct Work {
-    words: Words,
+struct Work<'a> {
+    words: &'a mut Words,
     rows: Bitmap,
+    input: &'a Words,
+    zone: Option<&'a TimeZone>,
 }
 
-impl Work {
+impl Work<'_> {
     #[inline(always)]
-    fn map(&self, compute: impl Fn(i64) -> (i64, bool) + Copy) -> Self {
-        self.combine(self, move |word, _| compute(word))
+    fn map(&mut self, compute: impl Fn(i64) -> (i64, bool) + Copy) -> &mut Self {
+        self.combine(self.input, move |word, _| compute(word))
     }
 
     #[inline(always)]
-    fn combine(&self, other: &Self, compute: impl Fn(i64, i64) -> (i64, bool) + Copy) -> Self {
-        let mut next = Self { words: [0; BATCH_ROWS], rows: self.rows & other.rows };
-        next.rows -= map_blocks([&self.words, &other.words], &{ next.rows }, &mut next.words, compute);
-        next
+    fn combine(&mut self, other: &Words, compute: impl Fn(i64, i64) -> (i64, bool) + Copy) -> &mut Self {
+        self.rows -= update_blocks(self.words, other, &{ self.rows }, compute);
+        self
     }
 
-    fn floor_divide(&self, divisor: i64) -> Self {
-        // Doubles are exact for the years 1715 to 2285, and the quotient must be within 51 bits.
-        let limit = if divisor < 4 { 1 << 51 } else { 1 << 53 };
-        let mut quotients = self.map(move |word| {
-            (whole_to_word((word as f64 / divisor as f64).floor()), word.unsigned_abs() < limit)
+    /// As `map`, but the words for which `fast` is not valid go through `slow`.
+    #[inline(always)]
+    fn map_or(
+        &mut self,
+        fast: impl Fn(i64) -> (i64, bool) + Copy,
+        slow: impl Fn(i64) -> Option<i64>,
+    ) -> &mut Self {
+        let rest = update_blocks(self.words, self.input, &self.rows, move |word, _| {
+            let (result, valid) = fast(word);
+            (if valid { result } else { word }, valid)
         });
-        (self.rows - quotients.rows)
-            .iter()
-            .for_each(|row| quotients.words[row] = self.words[row].div_euclid(divisor));
-        quotients.rows = self.rows;
-        quotients
+        self.rows -= rest.filter(|row| slow(self.words[row]).map(|word| self.words[row] = word).is_none());
+        self
     }
 
-    fn remainder(&self, divisor: i64) -> Self {
-        self.combine(&self.floor_divide(divisor), move |word, quotient| {
-            (word.wrapping_sub(quotient.wrapping_mul(divisor)), true)
+    fn floor_divide(&mut self, divisor: i64) -> &mut Self {
+        self.map_or(move |word| floor_quotient(word, divisor), |word| Some(word.div_euclid(divisor)))
+    }
+
+    fn remainder(&mut self, divisor: i64) -> &mut Self {
+        let fast = move |word: i64| {
+            let (quotient, valid) = floor_quotient(word, divisor);
+            (word.wrapping_sub(quotient.wrapping_mul(divisor)), valid)
+        };
+        self.map_or(fast, |word| Some(word.rem_euclid(divisor)))
+    }
+
+    fn subtract_from_input(&mut self) -> &mut Self {
+        self.combine(self.input, |excess, time| {
+            (time.wrapping_sub(excess), is_ordinary(time.wrapping_sub(excess)))
         })
     }
 
-    /// Values of any date or time type as local timestamps.
-    fn localize(&self, ty: Type, zone: Option<&TimeZone>) -> Self {
-        match (ty, zone) {
-            (Type::Date, _) => self.map(|days| (days.wrapping_mul(DAY), is_in_range(days))),
-            (Type::TimestampTz, Some(zone)) => {
-                self.shift_to_local(zone).map(|time| (time, is_ordinary(time)))
-            }
-            _ => self.map(|time| (time, is_ordinary(time))),
+    /// The offset and period of the first row. Most batches lie within one period.
+    fn first_period(&self, zone: &TimeZone) -> (i64, Range<i64>) {
+        self.rows.iter().next().and_then(|row| zone.period(self.words[row])).unwrap_or_default()
+    }
+
+    /// From values of any date or time type to local timestamps.
+    fn localize(&mut self, ty: Type) -> &mut Self {
+        if ty == Type::Date {
+            return self.map(|days| (days.wrapping_mul(DAY), is_in_range(days)));
         }
+        if let (Type::TimestampTz, Some(zone)) = (ty, self.zone) {
+            let (offset, Range { start, end }) = self.first_period(zone);
+            let fast = move |time: i64| (time.wrapping_add(offset), (time >= start) & (time < end));
+            self.map_or(fast, |time| zone.to_local(time));
+        }
+        self.map(|time| (time, is_ordinary(time)))
     }
 
-    fn shift_to_local(&self, zone: &TimeZone) -> Self {
-        // Most batches lie within one period, and the rest go row by row.
-        let first = self.rows.iter().next().and_then(|row| zone.period(self.words[row]));
-        let (offset, std::ops::Range { start, end }) = first.unwrap_or_default();
-        let mut local = self.map(move |time| (time.wrapping_add(offset), (time >= start) & (time < end)));
-        let rest = self.rows - local.rows;
-        local.rows = self.rows - map_rows(&rest, &mut local.words, |row| zone.to_local(self.words[row]));
-        local
-    }
-
-    /// Local timestamps as values of a timestamp type.
-    fn globalize(mut self, ty: Type, zone: Option<&TimeZone>) -> Self {
-        let (Type::TimestampTz, Some(zone), Some(first)) = (ty, zone, self.rows.iter().next()) else {
-            return self;
-        };
+    /// From local timestamps to values of a timestamp type.
+    fn globalize(&mut self, ty: Type) -> &mut Self {
+        let (Type::TimestampTz, Some(zone)) = (ty, self.zone) else { return self };
         // A day or more from the ends of a period, a local time has no other reading.
-        let (offset, period) = zone.period(self.words[first]).unwrap_or_default();
+        let (offset, period) = self.first_period(zone);
         let (start, end) = (period.start.saturating_add(DAY), period.end.saturating_sub(DAY));
-        let mut instants = self.map(move |time| (time.wrapping_sub(offset), (time > start) & (time < end)));
-        self.rows -= map_rows(&(self.rows - instants.rows), &mut instants.words, |row| {
-            zone.to_instant(self.words[row])
-        });
-        Self { rows: self.rows, ..instants }
+        let fast = move |time: i64| (time.wrapping_sub(offset), (time > start) & (time < end));
+        self.map_or(fast, |time| zone.to_instant(time))
     }
-}
 
-fn unit(field: Field) -> i64 {
-    match field {
-        Field::Microsecond => 1,
-        Field::Millisecond => 1000,
-        Field::Second => SECOND,
-        Field::Minute => MINUTE,
-        Field::Hour => HOUR,
-        _ => DAY,
-    }
-}
-
-fn truncate(field: Field, zone: Option<&TimeZone>, ty: Type, input: Work) -> Work {
-    let local = input.localize(ty, zone);
-    if field < Field::Day {
-        // These keep the offset from UTC that the input had.
-        return input
-            .combine(&local.remainder(unit(field)), |time, excess| (time.wrapping_sub(excess), true));
-    }
-    let days = local.floor_divide(DAY);
-    let midnight = |days: i64| (days.wrapping_mul(DAY), true);
-    let start = match field {
-        Field::Day => days.map(midnight),
-        Field::Week => days.map(move |days| midnight(days.wrapping_sub(calendar::days_since_monday(days)))),
-        _ => {
-            let is_year = field == Field::Year;
-            let is_quarter = field == Field::Quarter;
-            days.map(move |days| {
-                let months = Date::of(days).months();
-                let excess = if is_year { months % 12 } else { months % 3 * u32::from(is_quarter) };
-                midnight(calendar::month_start(months - excess))
-            })
-        }
-    };
-    start.globalize(ty, zone)
-}
-
-fn extract(field: Field, zone: Option<&TimeZone>, call: &Call<'_>, out: &mut Vector) -> Bitmap {
-    let (from, input) = (call.types[0], Work { words: *call.args[0].words(), rows: *call.rows });
-    let (digits, scale) = match field {
-        Field::Epoch if from == Type::Date => {
-            (input.map(|days| (days.wrapping_sub(UNIX_EPOCH_DAY).wrapping_mul(86_400), is_in_range(days))), 0)
-        }
-        Field::Epoch => {
-            let origin = if from == Type::Time { 0 } else { UNIX_EPOCH_DAY * DAY };
-            (input.map(move |time| (time.wrapping_sub(origin), is_ordinary(time))), 6)
-        }
-        Field::Microsecond => (input.localize(from, zone).remainder(MINUTE), 0),
-        Field::Millisecond => (input.localize(from, zone).remainder(MINUTE), 3),
-        Field::Second => (input.localize(from, zone).remainder(MINUTE), 6),
-        Field::Minute => (input.localize(from, zone).floor_divide(MINUTE).remainder(60), 0),
-        // A time may be 24:00.
-        Field::Hour if from == Type::Time => (input.floor_divide(HOUR), 0),
-        Field::Hour => (input.localize(from, zone).floor_divide(HOUR).remainder(24), 0),
-        _ if from == Type::Date => (calendar_field(field, &input), 0),
-        _ => (calendar_field(field, &input.localize(from, zone).floor_divide(DAY)), 0),
-    };
-    if call.ty.is_numeric() {
-        *out.start_decimal(scale) = digits.words;
-    } else if matches!(field, Field::Second | Field::Millisecond) {
-        // The two roundings are PostgreSQL's.
-        let (whole, fraction) = if field == Field::Second { (1.0, 1e6) } else { (1e3, 1e3) };
-        map_rows(&digits.rows, out.start_words(), |row| {
-            let microseconds = digits.words[row];
-            Some(double_word(
-                (microseconds / SECOND) as f64 * whole + (microseconds % SECOND) as f64 / fraction,
-            ))
-        });
-    } else {
-        let power = if scale == 0 { 1.0 } else { 1e6 };
-        map_blocks([&digits.words; 2], &digits.rows, out.start_words(), move |a, _| {
-            (double_word(a as f64 / power), true)
-        });
-    }
-    *call.rows - digits.rows
-}
-
-fn calendar_field(field: Field, days: &Work) -> Work {
-    macro_rules! each_day {
-        ($compute:expr) => {
-            days.map(|days| (i64::from($compute(days)), is_in_range(days)))
+    fn truncate(&mut self, field: Field, ty: Type) -> &mut Self {
+        // The units below a day keep the offset from UTC that the input had.
+        match field {
+            Field::Microsecond => return self.remainder(1).subtract_from_input(),
+            Field::Millisecond => return self.remainder(1000).subtract_from_input(),
+            Field::Second => return self.remainder(SECOND).subtract_from_input(),
+            Field::Minute => return self.remainder(MINUTE).subtract_from_input(),
+            Field::Hour => return self.remainder(HOUR).subtract_from_input(),
+            _ => self.floor_divide(DAY),
         };
+        let midnight = |days: i64| (days.wrapping_mul(DAY), true);
+        match field {
+            Field::Day => self.map(midnight),
+            Field::Week => {
+                self.map(move |days| midnight(days.wrapping_sub(calendar::days_since_monday(days))))
+            }
+            Field::Month => {
+                self.map(move |days| midnight(days.wrapping_sub(i64::from(Date::of(days).day) - 1)))
+            }
+            Field::Quarter => {
+                self.map(move |days| midnight(calendar::month_start(Date::of(days).months() / 3 * 3)))
+            }
+            _ => self.map(move |days| midnight(days.wrapping_sub(i64::from(Date::of(days).day_of_year) - 1))),
+        }
+        .globalize(ty)
     }
-    match field {
-        Field::Day => each_day!(|days| Date::of(days).day),
-        Field::Month => each_day!(|days| Date::of(days).month),
-        Field::Quarter => each_day!(|days| Date::of(days).month.div_ceil(3)),
-        Field::Year => each_day!(|days| Date::of(days).year),
-        Field::DayOfYear => each_day!(|days| Date::of(days).day_of_year),
-        Field::DayOfWeek => each_day!(|days: i64| calendar::days_since_monday(days.wrapping_add(1))),
-        Field::IsoDayOfWeek => each_day!(|days| calendar::days_since_monday(days) + 1),
-        Field::Week => each_day!(|days| calendar::thursday(days).day_of_year.div_ceil(7)),
-        Field::IsoYear => each_day!(|days| calendar::thursday(days).year),
-        _ => unreachable!("{field:?} is no field of a date"),
+
+    /// Gives the field's digits at its [`scale`].
+    fn extract(&mut self, field: Field, from: Type) -> &mut Self {
+        match field {
+            Field::Epoch if from == Type::Date => {
+                self.map(|days| (days.wrapping_sub(UNIX_EPOCH_DAY).wrapping_mul(86_400), is_in_range(days)))
+            }
+            Field::Epoch if from == Type::Time => self,
+            Field::Epoch => self.map(|time| (time.wrapping_sub(UNIX_EPOCH_DAY * DAY), is_ordinary(time))),
+            Field::Microsecond | Field::Millisecond | Field::Second => self.localize(from).remainder(MINUTE),
+            Field::Minute => self.localize(from).remainder(HOUR).floor_divide(MINUTE),
+            // A time may be 24:00.
+            Field::Hour if from == Type::Time => self.floor_divide(HOUR),
+            Field::Hour => self.localize(from).remainder(DAY).floor_divide(HOUR),
+            _ if from == Type::Date => self.calendar_field(field),
+            _ => self.localize(from).floor_divide(DAY).calendar_field(field),
+        }
     }
+
+    fn calendar_field(&mut self, field: Field) -> &mut Self {
+        macro_rules! each_day {
+            ($compute:expr) => {
+                self.map(|days| (i64::from($compute(days)), is_in_range(days)))
+            };
+        }
+        match field {
+            Field::Day => each_day!(|days| Date::of(days).day),
+            Field::Month => each_day!(|days| Date::of(days).month),
+            Field::Quarter => each_day!(|days| Date::of(days).month.div_ceil(3)),
+            Field::Year => each_day!(|days| Date::of(days).year),
+            Field::DayOfYear => each_day!(|days| Date::of(days).day_of_year),
+            Field::DayOfWeek => each_day!(|days: i64| calendar::days_since_monday(days.wrapping_add(1))),
+            Field::IsoDayOfWeek => each_day!(|days| calendar::days_since_monday(days) + 1),
+            Field::Week => each_day!(|days| calendar::thursday(days).day_of_year.div_ceil(7)),
+            Field::IsoYear => each_day!(|days| calendar::thursday(days).year),
+            _ => unreachable!("{field:?} is no field of a date"),
+        }
+    }
+
+    /// From the digits of a field of a time or timestamp to what `date_part` gives, with its roundings.
+    fn as_double(&mut self, field: Field) -> &mut Self {
+        let (whole, fraction) = match field {
+            Field::Second => (1.0, 1e6),
+            Field::Millisecond => (1e3, 1e3),
+            _ => {
+                let power = if field == Field::Epoch { 1e6 } else { 1.0 };
+                return self.map(move |digits| (double_word(digits as f64 / power), true));
+            }
+        };
+        self.map(move |digits| {
+            let (seconds, rest) = (digits as u32 / 1_000_000, digits as u32 % 1_000_000);
+            (double_word(f64::from(seconds) * whole + f64::from(rest) / fraction), true)
+        })
+    }
+}
+
+/// Doubles are exact for the years 1715 to 2285, so long as the quotient is within 51 bits.
+#[inline(always)]
+fn floor_quotient(word: i64, divisor: i64) -> (i64, bool) {
+    let limit = if divisor < 4 { 1 << 51 } else { 1 << 53 };
+    (whole_to_word((word as f64 / divisor as f64).floor()), word.unsigned_abs() < limit)
 }
