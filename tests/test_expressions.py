@@ -23,7 +23,11 @@ def load(twins, awkwardness, declared=None):
     for k, sides in enumerate(itertools.product(range(SIDE), repeat=2)):
         rows.append(f"({k}, {', '.join(quoted(pool[side]) for pool in pools for side in sides)})")
     twins.run(
-        SETUP, f"CREATE TABLE pair ({', '.join(definitions)})", f"INSERT INTO pair VALUES {', '.join(rows)}"
+        SETUP,
+        "SET enable_sort = off",
+        "SET pgcolumnar.scan_setup_cost = 0",
+        f"CREATE TABLE pair ({', '.join(definitions)})",
+        f"INSERT INTO pair VALUES {', '.join(rows)}",
     )
 
 

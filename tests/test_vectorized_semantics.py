@@ -68,7 +68,9 @@ def test_errors_of_rows_that_count_are_kept(ratios):
     native(ratios, "SELECT sum(id + 2147463647) FROM ratio")
     ratios.fails("SELECT sum(id + 2147463648) FROM ratio", "integer out of range")
     ratios.fails("SELECT count(id * 107375) FROM ratio", "integer out of range")
-    ratios.fails("SELECT count(*) FROM ratio GROUP BY id, id + 2147463648 LIMIT 1", "integer out of range")
+    ratios.fails(
+        "SELECT count(*) FROM ratio GROUP BY id, id + 2147463648 ORDER BY 1 LIMIT 1", "integer out of range"
+    )
     ratios.fails("SELECT count(*) FROM ratio WHERE id / divisor IS NULL", "division by zero")
 
 

@@ -30,7 +30,7 @@ CHAINS = [
     r"$",
     r"",
 ]
-MATCHES = [*CHAINS, r"^(a|b)+$", r"(ab|é)*?,", r"a.b", r"[А-Я]", r"^\w+\W", r"[]%-]|^$", r"(?:a{2}|b){1,}"]
+MATCHES = [*CHAINS, r"^(a|b)+$", r"(ab|é)*?,", r"a.b", r"[А-Я]", r"^\w+\W", r"[]%-]|^$", r"(?:ab|b){2,}"]
 
 
 def _forms() -> dict[str, list[str]]:

@@ -79,6 +79,7 @@ class Generator:
 
     def settings(self) -> str:
         choices = {f"pgcolumnar.enable_{name}": "off" if self.chance(0.08) else "on" for name in SWITCHES}
+        choices["pgcolumnar.scan_setup_cost"] = "0"
         choices["timezone"] = self.random.choice(ZONES)
         return "; ".join(f"SET {name} = '{value}'" for name, value in choices.items())
 

@@ -260,6 +260,7 @@ impl Node {
                     NodeTag::T_CaseTestExpr => break,
                     NodeTag::T_RelabelType => (&raw mut (*(*place).cast::<pg_sys::RelabelType>()).arg).cast(),
                     NodeTag::T_OpExpr => first((*(*place).cast::<pg_sys::OpExpr>()).args)?,
+                    NodeTag::T_BoolExpr => first((*(*place).cast::<pg_sys::BoolExpr>()).args)?,
                     NodeTag::T_FuncExpr => first((*(*place).cast::<pg_sys::FuncExpr>()).args)?,
                     _ => return None,
                 };

@@ -87,9 +87,10 @@ fn by_characters(site: &Site<'_>, encoding: Encoding) -> Option<Expr> {
 
 /// `concat` is `||` with the empty string for NULL.
 fn concatenate(site: &Site<'_>) -> Option<Expr> {
-    let parts = site.args.iter().map(|arg| {
+    let parts = site.args.iter().zip(site.arg_nodes).map(|(arg, node)| {
         let text = match arg.ty {
             Text => arg.clone(),
+            _ if node.type_oid() == pg_sys::UNKNOWNOID => Expr::constant(arg.as_constant()?.clone(), Text),
             ty if ty.is_integer() => Expr::total_call(Function::Cast, Text, vec![arg.clone()]),
             _ => return None,
         };

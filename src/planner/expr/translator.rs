@@ -131,9 +131,7 @@ impl<'a> Translator<'a> {
 
     /// Translates arguments that are all evaluated, unless some cannot be handed to the host as values.
     fn split(&mut self, args: &[Node]) -> Option<Vec<Expr>> {
-        let is_value = |arg: &Node| {
-            !matches!(arg.type_oid(), pg_sys::CSTRINGOID | pg_sys::UNKNOWNOID | pg_sys::INTERNALOID)
-        };
+        let is_value = |arg: &Node| arg.type_oid() != pg_sys::INTERNALOID;
         args.iter().all(is_value).then(|| self.translate_all(args))
     }
 
