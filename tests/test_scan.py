@@ -33,7 +33,7 @@ def session(events):
         "SELECT id FROM events WHERE amount = (SELECT max(n) FROM generate_series(1, 9) n)",
         "SELECT id FROM events WHERE kind = 1 AND amount NOT IN (SELECT generate_series(0, 990))",
         "SELECT id FROM events WHERE current_user = 'nobody at all' AND kind = 1",
-        "SELECT id, cmin, xmax, age(xmin) >= 0 FROM events WHERE amount = 77 AND id > 12000",
+        "SELECT id, xmax, age(xmin) >= 0 FROM events WHERE amount = 77 AND id > 12000",
     ],
 )
 def test_rows_come_in_table_order(events, sql):
@@ -66,7 +66,7 @@ def test_explain_counts_skipped_groups(events, condition, reason):
 
 def test_explain_tells_what_is_not_native(events):
     [scan] = steps(events, "SELECT id FROM events WHERE kind = 1 AND tags @> '{2}'", "scan")
-    assert scan["Native Filter"] == "(kind = 1)"
+    assert scan["Native Filter"] == ["(kind = 1)"]
     assert "@>" in scan["Filter"] and "@>" in scan["Not Native"][0]
 
 

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, NodeTag, Path};
 
-use super::nodes::{Expression, items};
+use super::nodes::{Expression, items, list_of};
 use super::step::StepKind;
 use crate::api::settings::SCAN_SETUP_COST;
 
@@ -66,6 +66,25 @@ pub fn hand_over() -> f64 {
 /// Putting the rows that a top-N kept in order.
 pub fn sort(row_count: f64) -> f64 {
     operator_cost() * row_count * row_count.max(2.0).log2()
+}
+
+/// Adds a native path in place of the paths that cost about the same or more, whatever their order. Costs come
+/// close when few rows are expected, and if that is wrong, the native path is by far the better one.
+///
+/// # Safety
+/// `path` is a path of the upper relation `rel`.
+pub unsafe fn add_preferred_path(rel: *mut pg_sys::RelOptInfo, path: *mut Path) {
+    /// The margin within which PostgreSQL takes two costs for equal.
+    const FUZZ: f64 = 1.01;
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let is_better = |&rival: &*mut Path| {
+            (*rival).total_cost * FUZZ < (*path).total_cost
+                || (*rel).consider_startup && (*rival).startup_cost * FUZZ < (*path).startup_cost
+        };
+        (*rel).pathlist = list_of(items((*rel).pathlist).iter().copied().filter(is_better));
+        pg_sys::add_path(rel, path);
+    }
 }
 
 /// Keeps native work from counting towards `jit_above_cost`, since none of it can be compiled. It is done

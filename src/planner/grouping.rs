@@ -101,7 +101,10 @@ pub unsafe fn add_distinct_path(input: Input, output: *mut RelOptInfo) -> Result
         }
         let keys = Keys::of(root, query.distinctClause)?.expressions;
         let target = root.upper_targets[UpperRelationKind::UPPERREL_DISTINCT as usize];
-        add_path(&input, output, target, Grouping { keys: keys.clone(), ..Grouping::default() }, &keys, &[])
+        // The target also has the keys of a GROUP BY below, even if the query does not return them.
+        let aggregates: Vec<_> = Expression::all((*target).exprs).iter().copied().filter(|column| !keys.contains(column)).collect();
+        let outputs = [&keys[..], &aggregates[..]].concat();
+        add_path(&input, output, target, Grouping { keys, aggregates, ..Grouping::default() }, &outputs, &[])
     }
 }
 
@@ -159,7 +162,7 @@ unsafe fn add_path(
         path.rows = (*model).rows;
         path.startup_cost = feed.cost + feed.rows * row_cost + (*target).cost.startup;
         path.total_cost = path.startup_cost + path.rows * (cost::hand_over() + (*target).cost.per_tuple);
-        pg_sys::add_path(output, path);
+        cost::add_preferred_path(output, path);
     }
     Ok(())
 }

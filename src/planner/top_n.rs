@@ -54,7 +54,7 @@ pub unsafe fn add_sorted_path(input: Input, output: *mut RelOptInfo) -> Result<(
             pg_sys::add_path(last, path);
         } else {
             let path = new_path(&input, output, top)?;
-            pg_sys::add_path(
+            cost::add_preferred_path(
                 output,
                 pg_sys::create_sort_path(input.root, output, path, root.sort_pathkeys, -1.0).cast(),
             );
@@ -77,16 +77,7 @@ pub unsafe fn add_unsorted_path(root: *mut PlannerInfo, rel: *mut RelOptInfo, ou
             && let top @ TopN { is_final: true, .. } = new_step(&*root, Vec::new(), Vec::new())
             && let Ok(path) = new_path(&input, output, top)
         {
-            // The costs are too close to tell apart, yet this path is never the slower one.
-            let mut rivals = items::<Path>((*output).pathlist).iter().copied();
-            let is_same_plan = |&rival: &*mut Path| {
-                (*rival).type_ == pg_sys::NodeTag::T_LimitPath
-                    && (*rival.cast::<pg_sys::LimitPath>()).subpath == (*rel).cheapest_total_path
-            };
-            if let Some(rival) = rivals.find(is_same_plan) {
-                (*output).pathlist = pg_sys::list_delete_ptr((*output).pathlist, rival.cast());
-            }
-            pg_sys::add_path(output, path);
+            cost::add_preferred_path(output, path);
         }
     }
 }
