@@ -21,7 +21,11 @@ def fill(twins: Twins, layout: str, table: str, row_count: int, values: str) -> 
 
 
 def check_structures(connection: Connection) -> None:
-    """Check the columnar tables on the search path, and that their B-trees hold every row."""
+    """Check the columnar tables of the current schema, and that their B-trees hold every row."""
+    connection.execute(
+        """SELECT pgcolumnar.verify(c.oid) FROM pg_class c JOIN pg_am a ON a.oid = relam
+           WHERE relnamespace = current_schema()::regnamespace AND relkind <> 'p' AND amname = 'pgcolumnar'"""
+    )
     connection.execute("CREATE EXTENSION IF NOT EXISTS amcheck SCHEMA public")
     connection.execute(
         """SELECT bt_index_check(indexrelid, heapallindexed => true)

@@ -6,6 +6,7 @@ mod budget;
 mod compat;
 mod executor;
 mod planner;
+mod replication;
 mod storage;
 
 use pgrx::pg_guard;
@@ -21,5 +22,6 @@ pub extern "C-unwind" fn _PG_init() {
     api::options::define_settings();
     api::settings::define();
     planner::install_hooks();
+    replication::register_if_preloaded();
     api::settings::reserve_prefix();
 }

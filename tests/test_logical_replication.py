@@ -6,7 +6,8 @@ import psycopg
 import pytest
 
 from harness.cluster import Cluster, wait_until
-from harness.tables import check_structures
+from harness.tables import check_structures, fill
+from harness.twins import Twins
 
 LOGICAL = {
     "wal_level": "logical",
@@ -39,6 +40,7 @@ IDENTITIES = {
 @pytest.fixture(scope="module")
 def publisher(installation):
     with Cluster.temporary(installation, LOGICAL | {"shared_preload_libraries": "pgcolumnar"}) as server:
+        Twins.create_databases(server)
         yield server
         assert not server.new_trouble()
 
@@ -91,3 +93,32 @@ def test_publishing_without_preloading_is_an_error_with_a_hint(subscriber, publi
             subscriber.execute(f"CREATE PUBLICATION p FOR {published}")
             connection.execute("INSERT INTO t VALUES (1)")
         assert "shared_preload_libraries" in caught.value.diag.message_hint
+
+
+@pytest.mark.parametrize("identity", [*IDENTITIES.values(), "ALTER TABLE t REPLICA IDENTITY NOTHING"])
+def test_decoded_changes_equal_heaps(publisher, layout, identity):
+    """Through a spill to disk and a crash, and with the other database's changes in the same WAL."""
+    with Twins.in_new_schema(publisher, {"logical_decoding_work_mem": 64}) as twins:
+        twins.run("CREATE TABLE t (id int NOT NULL, gone int, v text)", identity)
+        fill(twins, layout, "t", 1000, "g, g, 'v' || g")
+        twins.run(
+            "SELECT FROM pg_create_logical_replication_slot('{database}', 'test_decoding')",
+            "ALTER TABLE t DROP gone, ADD later int DEFAULT 5",
+            "INSERT INTO t SELECT g, repeat('x', g % 3 * 9000) FROM generate_series(1001, 1400) g",
+            "UPDATE t SET later = 6 WHERE id % 9 = 0 AND id < 1000",
+            "UPDATE t SET id = -id, v = NULL WHERE id % 10 = 1",
+            "INSERT INTO t VALUES (900), (2000) ON CONFLICT DO NOTHING",
+            "BEGIN; DELETE FROM t WHERE id > 800; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; COMMIT",
+            "ALTER TABLE t ALTER later TYPE bigint",
+            "CREATE UNLOGGED TABLE unlogged AS TABLE t",
+        )
+        twins.run("COPY t FROM STDIN", copy_data=b"3000\tcopied\t1\n")
+        twins.run("TRUNCATE t")
+        publisher.crash()
+        twins = twins.connect()
+        options = "'include-xids', 'off', 'skip-empty-xacts', 'on'"
+        changes = f"pg_logical_slot_get_changes(current_database(), NULL, NULL, {options})"
+        try:
+            assert len(twins.run(f"SELECT data FROM {changes}")) > 1000
+        finally:
+            twins.run("SELECT pg_drop_replication_slot('{database}')")

@@ -6,6 +6,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, BulkInsertStateData, TupleTableSlot};
 
 use super::slot;
+use crate::replication::{self, Change};
 use crate::storage::row_lock::withdraw;
 use crate::storage::state::{Lockers, RowState, States};
 use crate::storage::table::Table;
@@ -25,7 +26,6 @@ unsafe fn insert_all(
     // SAFETY: by the caller's promise.
     unsafe {
         let table = Table::new(relation);
-        write::refuse_if_published(table, Action::Insert);
         let origin = Origin { xid: Xid::current(), cid };
         for (index, &slot) in slots.iter().enumerate() {
             let row = write::insert(
@@ -40,6 +40,23 @@ unsafe fn insert_all(
         // After the rows can be found: a scan that began too early to notice them has left its lock.
         pg_sys::CheckForSerializableConflictIn(relation, std::ptr::null_mut(), pg_sys::InvalidBlockNumber);
         pg_sys::pgstat_count_heap_insert(relation, slots.len() as _);
+    }
+}
+
+/// # Safety
+/// As for `insert_all`.
+unsafe fn insert_and_publish(
+    relation: pg_sys::Relation,
+    slots: &[*mut TupleTableSlot],
+    cid: u32,
+    options: c_int,
+) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        insert_all(relation, slots, cid, expectation(options));
+        for &slot in slots {
+            replication::publish(Table::new(relation), Change::Insert { new: Datums::of_slot(slot) });
+        }
     }
 }
 
@@ -63,7 +80,7 @@ pub unsafe extern "C-unwind" fn insert(
     _bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes valid arguments.
-    unsafe { insert_all(relation, &[slot], cid, expectation(options)) }
+    unsafe { insert_and_publish(relation, &[slot], cid, options) }
 }
 
 #[pg_guard]
@@ -76,9 +93,7 @@ pub unsafe extern "C-unwind" fn insert_many(
     _bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes that many slots.
-    unsafe {
-        insert_all(relation, std::slice::from_raw_parts(slots, count as usize), cid, expectation(options))
-    }
+    unsafe { insert_and_publish(relation, std::slice::from_raw_parts(slots, count as usize), cid, options) }
 }
 
 #[pg_guard]
@@ -121,6 +136,8 @@ pub unsafe extern "C-unwind" fn complete_speculation(
     let (table, row) = unsafe { inserted_row(relation, slot) };
     if succeeded {
         States::of(table).assign(row..row + 1, None);
+        // SAFETY: the slot still holds the row.
+        replication::publish(table, Change::Insert { new: unsafe { Datums::of_slot(slot) } });
     } else {
         withdraw(table, row, Origin { xid: Xid::current(), cid: 0 });
         // SAFETY: the relation is open.

@@ -85,6 +85,20 @@ extern "C" fn pgcolumnar_handler(_call: pg_sys::FunctionCallInfo) -> pg_sys::Dat
     std::ptr::from_ref(routine()).into()
 }
 
+/// The ascending indexes of the columns that the table's indexes use in some way.
+pub fn key_columns(table: Table, kind: pg_sys::IndexAttrBitmapKind::Type) -> Vec<usize> {
+    // SAFETY: the relation is open, and the set is a copy for us to free.
+    unsafe {
+        if !(*(*table.relation()).rd_rel).relhasindex {
+            return Vec::new();
+        }
+        let set = pg_sys::RelationGetIndexAttrBitmap(table.relation(), kind);
+        let columns = attribute_indexes(set, table);
+        pg_sys::bms_free(set);
+        columns
+    }
+}
+
 /// The ascending indexes of the user columns in a set of offset attribute numbers. A whole row means all.
 ///
 /// # Safety

@@ -5,6 +5,7 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 
 use super::slot;
 use crate::compat;
+use crate::replication::{self, Change};
 use crate::storage::fetch::{self, locate};
 use crate::storage::row_lock::{Claim, Refusal, Wait, wait_for};
 use crate::storage::state::{Ending, LockMode, Updater};
@@ -61,7 +62,6 @@ impl Modification {
         failure: &mut TM_FailureData,
         modify: impl FnOnce(Claim) -> Result<(), Refusal>,
     ) -> TM_Result::Type {
-        write::refuse_if_published(self.table, action);
         let claim = Claim::new(self.table, self.row, self.cid, mode, self.wait);
         let misses_row = |viewer: Viewer| {
             !locate(self.table, self.row).is_some_and(|found| viewer.sees_insertion(found.origin))
@@ -89,6 +89,7 @@ impl Modification {
         let ending = if changes_partition { Ending::MovedToOtherPartition } else { Ending::Deleted };
         let result = self.run(Action::Delete, LockMode::Exclusive, failure, |claim| claim.delete(ending));
         if result == TM_Result::TM_Ok {
+            replication::publish(self.table, Change::Delete { old_row: self.row });
             // SAFETY: the relation is open.
             unsafe { pg_sys::pgstat_count_heap_delete(self.table.relation()) };
         }
@@ -112,6 +113,7 @@ impl Modification {
         self.run(Action::Update, mode, failure, |claim| {
             let row =
                 claim.update(|| write::insert(table, origin, datums, Expect::Rows(1), Action::Update))?;
+            replication::publish(table, Change::Update { old_row: self.row, new: datums });
             // SAFETY: the slot is valid and the relation is open.
             unsafe {
                 slot::identify(slot, table, row);
@@ -123,20 +125,7 @@ impl Modification {
 
     /// Whether the new version differs in a column that a foreign key could refer to.
     fn changes_key(&self, new: Datums) -> bool {
-        // SAFETY: the relation is open.
-        if !unsafe { (*(*self.table.relation()).rd_rel).relhasindex } {
-            return false;
-        }
-        // SAFETY: the relation is open, and the set is a copy for us to free.
-        let keys = unsafe {
-            let set = pg_sys::RelationGetIndexAttrBitmap(
-                self.table.relation(),
-                pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY,
-            );
-            let keys = super::attribute_indexes(set, self.table);
-            pg_sys::bms_free(set);
-            keys
-        };
+        let keys = super::key_columns(self.table, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY);
         let mut differs = false;
         if let Some(old) = (!keys.is_empty()).then(|| locate(self.table, self.row)).flatten() {
             old.place.data().visit(self.table, keys.into_iter(), |index, old| {

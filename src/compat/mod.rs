@@ -3,5 +3,6 @@
 pub mod am;
 pub mod expr;
 pub mod planner;
+pub mod replication;
 pub mod settings;
 pub mod storage;

@@ -1,9 +1,8 @@
-//! What a table's indexes and publications demand of a write.
+//! What a table's indexes demand of a write.
 
-use pgrx::{PgList, PgSqlErrorCode, pg_sys};
+use pgrx::{PgList, pg_sys};
 
-use crate::compat;
-use crate::storage::table::{Table, fail_with_hint};
+use crate::storage::table::Table;
 
 /// Whether another backend's constraint check may have to read our rows' values, not only wait for us.
 pub fn has_index_reading_rows(table: Table) -> bool {
@@ -31,29 +30,4 @@ pub enum Action {
     Insert,
     Update,
     Delete,
-}
-
-/// Logical decoding skips our WAL records, so a subscriber would silently miss the change.
-#[inline]
-pub fn refuse_if_published(table: Table, action: Action) {
-    // SAFETY: only this thread touches the setting.
-    if unsafe { pg_sys::wal_level } < pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
-        || table.class().relrewrite != pg_sys::InvalidOid
-    {
-        return;
-    }
-    // SAFETY: the relation is open.
-    let published = unsafe { compat::storage::published_actions(table.relation()) };
-    let is_published = match action {
-        Action::Insert => published.pubinsert,
-        Action::Update => published.pubupdate,
-        Action::Delete => published.pubdelete,
-    };
-    if is_published {
-        fail_with_hint(
-            PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
-            format!("cannot change columnar table \"{}\" because it is part of a publication", table.name()),
-            "Remove the table from the publication, or convert it to heap.",
-        );
-    }
 }

@@ -8,7 +8,7 @@ mod writer;
 
 use std::cell::RefCell;
 
-pub use checks::{Action, refuse_if_published};
+pub use checks::Action;
 use hashbrown::HashMap;
 use pgrx::pg_sys;
 pub use writer::Expect;

@@ -1,0 +1,126 @@
+//! Logical decoding of columnar tables.
+//!
+//! Decoding skips the generic WAL records that carry our pages. So under `wal_level = logical` each change is
+//! logged once more, as heap tuples, in a record of our own resource manager that recovery ignores. Only a
+//! preloaded library can have one; without it, changing a published table is an error.
+
+mod manager;
+mod record;
+
+pub use manager::register_if_preloaded;
+use pgcolumnar_format::Value;
+use pgrx::{PgMemoryContexts, PgSqlErrorCode, pg_sys};
+use record::Kind;
+
+use crate::storage::fetch::locate;
+use crate::storage::table::{Table, fail_with_hint};
+use crate::storage::values::{ColumnType, Datums};
+use crate::{am, compat};
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    Insert { new: Datums<'a> },
+    Update { old_row: u64, new: Datums<'a> },
+    Delete { old_row: u64 },
+}
+
+/// Call it once the change has been made. A speculative insertion is made when it is confirmed.
+#[inline]
+pub fn publish(table: Table, change: Change) {
+    // SAFETY: only this thread touches the setting.
+    if unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32 {
+        log_or_refuse(table, change);
+    }
+}
+
+fn log_or_refuse(table: Table, change: Change) {
+    if !table.needs_wal() || table.class().relrewrite != pg_sys::InvalidOid {
+        return;
+    }
+    if manager::is_registered() {
+        // SAFETY: nothing that is allocated for the record outlives it.
+        unsafe { PgMemoryContexts::new("pgcolumnar change").switch_to(|_| log(table, change)) };
+    } else if is_published(table, change) {
+        fail_with_hint(
+            PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            format!("cannot change columnar table \"{}\" because it is part of a publication", table.name()),
+            "Add pgcolumnar to shared_preload_libraries on this server and on its standbys.",
+        );
+    }
+}
+
+fn is_published(table: Table, change: Change) -> bool {
+    // SAFETY: the relation is open.
+    let actions = unsafe { compat::storage::published_actions(table.relation()) };
+    match change {
+        Change::Insert { .. } => actions.pubinsert,
+        Change::Update { .. } => actions.pubupdate,
+        Change::Delete { .. } => actions.pubdelete,
+    }
+}
+
+fn log(table: Table, change: Change) {
+    let (kind, old, new) = match change {
+        Change::Insert { new } => (Kind::Insert, &[][..], new_tuple(table, new)),
+        Change::Update { old_row, new } => {
+            (Kind::Update, old_identity(table, old_row, Some(new)), new_tuple(table, new))
+        }
+        Change::Delete { old_row } => (Kind::Delete, old_identity(table, old_row, None), &[][..]),
+    };
+    record::write(table, kind, old, new);
+}
+
+fn new_tuple<'a>(table: Table, new: Datums) -> &'a [u8] {
+    let mut tuple = Tuple::of_nulls(table);
+    for index in 0..new.len() {
+        new.with_value(index, |value| tuple.set(index, value));
+    }
+    tuple.form()
+}
+
+/// What heap would log of the old version: all of it, its key if that is gone or changed, or nothing.
+fn old_identity<'a>(table: Table, row: u64, new: Option<Datums>) -> &'a [u8] {
+    let attributes = table.attributes();
+    let is_full = table.class().relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL;
+    let columns = if is_full {
+        (0..attributes.len()).filter(|&index| !ColumnType::of(&attributes[index]).is_dropped()).collect()
+    } else {
+        am::key_columns(table, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_IDENTITY_KEY)
+    };
+    let (mut tuple, mut is_needed) = (Tuple::of_nulls(table), is_full);
+    let found = locate(table, row).expect("a row stays while its updater runs");
+    found.place.data().visit(table, columns.into_iter(), |index, old| {
+        is_needed |= new.is_none_or(|new| new.with_value(index, |new| new != old));
+        tuple.set(index, old);
+    });
+    if is_needed { tuple.form() } else { &[] }
+}
+
+/// A heap tuple in the making, with no toasted value. It lives in the current memory context.
+struct Tuple {
+    table: Table,
+    values: Vec<pg_sys::Datum>,
+    nulls: Vec<bool>,
+}
+
+impl Tuple {
+    fn of_nulls(table: Table) -> Self {
+        let count = table.attributes().len();
+        Self { table, values: vec![pg_sys::Datum::null(); count], nulls: vec![true; count] }
+    }
+
+    fn set(&mut self, index: usize, value: Value) {
+        self.values[index] = ColumnType::of(&self.table.attributes()[index]).datum(value);
+        self.nulls[index] = value == Value::Null;
+    }
+
+    fn form<'a>(mut self) -> &'a [u8] {
+        // SAFETY: both arrays have an entry of the right type for each attribute.
+        unsafe {
+            let descriptor = self.table.descriptor();
+            let tuple =
+                &*pg_sys::heap_form_tuple(descriptor, self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
+            std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize)
+        }
+    }
+}
