@@ -7,14 +7,13 @@ use std::hash::{BuildHasher, Hasher};
 
 use crate::cpu::{prefetch, prefetch_ends};
 use crate::error::Result;
+use crate::scan::is_worth_decoding;
 use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError};
 
 /// The number of NULL. It has an empty entry that no search finds.
 pub const NULL_ID: u32 = 0;
 const UNSEEN: u32 = u32::MAX;
 const QUEUED: u32 = UNSEEN - 1;
-/// Entries this close together are usually decoded together.
-const NEIGHBOUR_CODES: u32 = 16;
 
 fn hash(string: &[u8]) -> u32 {
     let mut hasher = foldhash::fast::FixedState::default().build_hasher();
@@ -111,8 +110,6 @@ struct Codes {
     dictionary_id: u64,
     /// The number of each entry, then that of NULL.
     ids: Vec<u32>,
-    /// How many entries have been decoded in fetching single ones.
-    decoded_count: usize,
     entries: Entries,
 }
 
@@ -236,7 +233,7 @@ impl<'a> Strings<'a> {
     ) -> Result<()> {
         let null_code = dictionary.len();
         if !self.knows(dictionary) {
-            (self.codes.dictionary_id, self.codes.decoded_count) = (dictionary.id(), 0);
+            self.codes.dictionary_id = dictionary.id();
             self.codes.ids.clear();
             self.codes.ids.try_reserve(null_code + 1)?;
             self.codes.ids.resize(null_code, UNSEEN);
@@ -251,8 +248,7 @@ impl<'a> Strings<'a> {
             codes = &patched[..ids.len()];
         }
         if !self.translate(codes, ids) {
-            // Single entries are fetched only until that has cost about as much as numbering all would.
-            if dictionary.row_count() >= dictionary.len() || self.codes.decoded_count > 2 * dictionary.len() {
+            if is_worth_decoding(dictionary.len(), dictionary.row_count()) {
                 self.number_all(dictionary)?;
             } else {
                 self.number_unseen(dictionary, codes)?;
@@ -291,12 +287,8 @@ impl<'a> Strings<'a> {
             count += usize::from(*id == UNSEEN);
             *id = QUEUED.min(*id);
         }
-        let unseen = &mut unseen[..count];
-        unseen.sort_unstable();
-        let neighbourhoods = unseen.chunk_by(|left, right| left / NEIGHBOUR_CODES == right / NEIGHBOUR_CODES);
-        self.codes.decoded_count += neighbourhoods.count() * NEIGHBOUR_CODES as usize;
         self.codes.entries.clear();
-        dictionary.gather(unseen, &mut self.codes.entries)?;
+        dictionary.gather(&unseen[..count], &mut self.codes.entries)?;
         self.number_entries(|index| unseen[index] as usize)
     }
 

@@ -11,7 +11,7 @@ use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Comparison, Evaluator, Expr};
 use crate::plan::SortKey;
-use crate::scan::{ScanOperator, is_worth_decoding};
+use crate::scan::ScanOperator;
 use crate::scheduler::lock;
 use crate::vector::{
     BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, Scalar, Value, Vector, compare, word_rank,
@@ -295,20 +295,7 @@ impl Consumer for BestRows<'_> {
         for key in &mut self.keys {
             key.evaluate(&batch, &Bitmap::first(row_count))?;
         }
-        let candidates = self.candidates(columns, row_count);
-        let kept = self
-            .keys
-            .iter()
-            .map(|key| key.result(columns))
-            .chain(ranking.columns.iter().map(|&column| &columns[column]));
-        for dictionary in kept.filter_map(Vector::dictionary) {
-            if is_worth_decoding(dictionary.len(), dictionary.row_count() * candidates.count() / row_count)
-                && candidates.count() > 64
-            {
-                dictionary.entries()?;
-            }
-        }
-        for row in candidates.iter() {
+        for row in self.candidates(columns, row_count).iter() {
             if self.is_full && !self.beats_worst(columns, row)? {
                 continue;
             }

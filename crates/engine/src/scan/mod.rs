@@ -3,6 +3,7 @@
 //! The [`feeder`] turns each piece into a [`morsel`] on the calling thread, and a [`worker`] on any thread
 //! finishes it. In between, a morsel may go back to have more columns read for the groups that survived.
 
+mod entries;
 mod feeder;
 mod morsel;
 mod packed;
@@ -33,9 +34,9 @@ use crate::vector::{LogicalType, Scalar};
 /// A pulled scan filters one morsel ahead at first, then twice as many each time, up to this many.
 const MOST_MORSELS_AHEAD: usize = 32;
 
-/// Whether to decode a whole dictionary rather than single entries, each of which costs some ten times more.
+/// Whether to decode a whole dictionary rather than fetch an entry for each use.
 pub fn is_worth_decoding(entry_count: usize, use_count: usize) -> bool {
-    use_count * 8 >= entry_count
+    use_count >= entry_count
 }
 
 struct Condition {

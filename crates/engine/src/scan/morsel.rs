@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pgcolumnar_format::{
-    self as format, Chunk, ColumnBuffer, ColumnCursor, ColumnHead, Entries, Representation,
-};
+use pgcolumnar_format::{self as format, Chunk, ColumnBuffer, ColumnCursor, ColumnHead, Representation};
 
+use super::entries::CompressedEntries;
 use super::is_worth_decoding;
 use super::prune::Verdict;
 use super::source::StripeSource;
@@ -16,7 +15,7 @@ use crate::expr::Expr;
 use crate::host::{Rows, Stripe, StripeColumn};
 use crate::operator::Summary;
 use crate::scheduler::Task;
-use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, DictionarySource};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary};
 
 /// Fetching one string by itself takes about as long as reading this much of its dictionary.
 const BYTES_PER_FETCH: usize = 12 << 10;
@@ -142,8 +141,7 @@ impl Stored {
         if let Some(compressed) = &self.compressed_dictionary
             && !(self.dictionary.is_some() && is_worth_decoding(compressed.len(), row_count))
         {
-            let source =
-                CompressedEntries { dictionary: compressed.clone(), is_sorted: self.head.is_sorted() };
+            let source = CompressedEntries::new(compressed.clone(), self.head.is_sorted());
             self.dictionary = Some(Dictionary::lazy(Box::new(source), compressed.len(), row_count));
         }
         Ok(())
@@ -328,39 +326,5 @@ impl Task for Morsel {
     fn weight(&self) -> usize {
         // Even a few rows of a group cost a good part of decoding it.
         self.groups.iter().map(|group| group.selected_count().max(group.rows.len() / 4)).sum()
-    }
-}
-
-struct CompressedEntries {
-    dictionary: Arc<format::Dictionary<'static>>,
-    is_sorted: bool,
-}
-
-type FormatResult<T> = std::result::Result<T, format::Error>;
-
-impl DictionarySource for CompressedEntries {
-    fn decode_range(&self, codes: Range<u32>, into: &mut Entries) -> FormatResult<()> {
-        self.dictionary.decode_range(codes, into)
-    }
-
-    fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
-        self.dictionary.decode_codes(codes, into)
-    }
-
-    fn lengths(&self, characters: bool, into: &mut [u32]) -> FormatResult<()> {
-        if characters {
-            self.dictionary.char_counts(0, into);
-        } else {
-            self.dictionary.byte_lengths(0, into);
-        }
-        Ok(())
-    }
-
-    fn find(&self, entry: &[u8]) -> FormatResult<Option<u32>> {
-        self.dictionary.find(entry)
-    }
-
-    fn is_sorted(&self) -> bool {
-        self.is_sorted
     }
 }

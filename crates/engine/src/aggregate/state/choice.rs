@@ -178,11 +178,6 @@ impl BytesChoice {
         let Some(old) = std::mem::replace(&mut self.coding, coding) else { return Ok(()) };
         let (mut scratch, mut payload) = (Entries::default(), Vec::new());
         let pending = std::mem::take(&mut self.pending.words);
-        if let Coding::Dictionary(dictionary) = &old
-            && is_worth_decoding(dictionary.len(), pending.iter().flatten().count())
-        {
-            dictionary.entries()?;
-        }
         for (group, word) in pending.into_iter().enumerate() {
             match (word, &old) {
                 (None, _) => {}

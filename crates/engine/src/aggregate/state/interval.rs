@@ -45,9 +45,6 @@ impl IntervalSum {
 
     pub fn update(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
         let mut scratch = Entries::default();
-        if let Some(dictionary) = argument.dictionary() {
-            dictionary.entries()?;
-        }
         rows.try_for_each(|group, row| match argument.value(row, &mut scratch)? {
             Value::Bytes(bytes) => self.add(group, bytes),
             _ => Ok(()),
