@@ -20,7 +20,7 @@ use crate::spawn_scoped_helper;
 use crate::vector::{Bitmap, EvalError, Vector};
 
 /// Each further helper must be earned by this much work, as starting and joining one takes some 50 µs.
-const ROWS_PER_HELPER: usize = 40_000;
+const WEIGHT_PER_HELPER: usize = 40_000;
 /// Sleeping and waking takes about as long.
 const SPIN_TIME: Duration = Duration::from_micros(50);
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(10);
@@ -28,7 +28,7 @@ const INTERRUPT_INTERVAL: Duration = Duration::from_millis(10);
 const MOST_CALLS_PER_TASK: usize = 8;
 
 pub(crate) trait Task: Send + 'static {
-    /// Roughly how many rows are to be computed.
+    /// Roughly the work to be done, in rows of a simple aggregation: some 3 ns each.
     fn weight(&self) -> usize;
 }
 
@@ -215,7 +215,7 @@ impl<T: Task> Shared<T> {
         start_helper: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
         let (mut is_fed, mut fed_weight, mut started_count) = (false, 0, 0);
-        let mut next_helper_weight = ROWS_PER_HELPER;
+        let mut next_helper_weight = WEIGHT_PER_HELPER;
         loop {
             context.host.check_interrupts();
             let mut state = self.lock();
@@ -236,7 +236,7 @@ impl<T: Task> Shared<T> {
                 drop(state);
                 if started_count < context.resources().helper_count && start_helper() {
                     (started_count, next_helper_weight) =
-                        (started_count + 1, next_helper_weight + ROWS_PER_HELPER);
+                        (started_count + 1, next_helper_weight + WEIGHT_PER_HELPER);
                     let statistics = &mut context.state.statistics;
                     statistics.helper_count = statistics.helper_count.max(started_count);
                 } else {

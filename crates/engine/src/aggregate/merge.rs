@@ -17,7 +17,8 @@ use crate::scheduler::{self, Feeder, Task, Worker, lock};
 use crate::vector::{BATCH_ROWS, Bitmap, Vector};
 
 const TASK_ROW_COUNT: usize = 20_000;
-const TASK_BYTES: usize = 512 << 10;
+const TASK_BYTES: usize = 1 << 20;
+const LEAST_TASK_WEIGHT: usize = 30_000;
 
 /// What is wanted of the merged groups.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ pub struct Merge {
     /// Those not merged yet.
     partitions: Range<usize>,
     partitions_per_task: usize,
-    rows_per_task: usize,
+    task_weight: usize,
 }
 
 impl Merge {
@@ -48,10 +49,14 @@ impl Merge {
             let task_bytes = resources.memory_bytes / 32 / (resources.helper_count + 1);
             task_count = (task_count / 4).max((size_bytes + row_count * 16) / task_bytes.max(1));
         }
+        let weight = row_count * 2 + size_bytes / 8;
+        // Small tasks are slower, but an idle thread is worse.
+        let thread_count = context.state.resources.map_or(1, |resources| resources.helper_count + 1);
+        task_count = task_count.max((weight / LEAST_TASK_WEIGHT).min(thread_count * 2));
         let task_count = if grouping.key_types.is_empty() { 1 } else { task_count.clamp(1, PARTITION_COUNT) };
         let partitions_per_task = PARTITION_COUNT / task_count;
-        let rows_per_task = row_count * partitions_per_task / PARTITION_COUNT;
-        Self { blocks, partitions: 0..PARTITION_COUNT, partitions_per_task, rows_per_task }
+        let task_weight = weight * partitions_per_task / PARTITION_COUNT;
+        Self { blocks, partitions: 0..PARTITION_COUNT, partitions_per_task, task_weight }
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -135,8 +140,7 @@ impl Feeder<MergeTask> for MergeFeeder<'_> {
                 })?);
             }
         }
-        // Merging a row costs several times what scanning one does.
-        Ok(Some(MergeTask { partitions, slices, weight: self.merge.rows_per_task * 2 }))
+        Ok(Some(MergeTask { partitions, slices, weight: self.merge.task_weight }))
     }
 }
 
