@@ -120,7 +120,7 @@ def test_updates_do_not_bloat_an_index_between_vacuums(db):
 
 def test_small_statements_use_few_row_numbers(db):
     for i in range(100):
-        db.execute(f"INSERT INTO t SELECT generate_series(1, {300 if i % 2 else 1})")
+        db.execute(f"INSERT INTO t SELECT generate_series(1, {600 if i % 2 else 1})")
     last_block, last_offset = db.execute(
         "SELECT max((ctid::text::point)[0]), max((ctid::text::point)[1]) FROM t"
     ).fetchone()

@@ -37,7 +37,7 @@ def condition(dice):
 def write(dice):
     low, salt = dice.randrange(KEYS), dice.randrange(100)
     rows = f"""SELECT g, (g + {salt}) % 20, CASE WHEN g % 11 > 0 THEN 'v' || g * {salt} END, g * 0.5
-               FROM generate_series({low}, {low + dice.choice([0, 5, 200, 300, 1200, 2600])}) g"""
+               FROM generate_series({low}, {low + dice.choice([0, 5, 200, 600, 1200, 2600])}) g"""
     insert = f"INSERT INTO t (id, k, v, n) {rows}"
     return dice.choice(
         [

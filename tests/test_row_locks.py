@@ -23,7 +23,7 @@ def test_every_pair(twins, layout, isolation):
     fill(twins, layout, "t", 1000, "g, 0")
     other, bystander, waits = twins.connect(), twins.connect(), 0
     cases = itertools.product(ACTIONS, ACTIONS, ["COMMIT", "ROLLBACK"])
-    for row, (first, second, end) in enumerate(cases, 500):
+    for row, (first, second, end) in enumerate(cases, 600):
         twins.run("BEGIN", first.format(row))
         if second.startswith("SELECT"):
             bystander.compare(f"{second.format(row)} NOWAIT")

@@ -133,7 +133,7 @@ def test_round_trip(typed, type_name):
     )
     values = f"g, {pick(f'g % {len(samples) + 1}')}, true, {pick(f'g / 60 % {len(samples)}')}, {samples[-1]}"
     typed.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t ({columns})")
-    fill(typed, "stripes", "t", 1400, values)
+    fill(typed, "stripes", "t", 1700, values)
     fill(typed, "tail", "t", 200, values)
     typed.run("TABLE t", "VACUUM t", "TABLE t", "SELECT t FROM t WHERE g % 100 = 7 FOR UPDATE")
 
@@ -148,13 +148,13 @@ def test_float_bits_survive(twins, layout):
 def test_large_values(twins, layout, size):
     noise = f"SELECT left(string_agg(md5(i::text), ''), {size}) FROM generate_series(0, {size // 32}) i"
     twins.run("CREATE TABLE t (id int PRIMARY KEY, noise text, plain bytea)")
-    large = "CASE WHEN g % 190 = 0 THEN {} END".format
+    large = "CASE WHEN g % 380 = 0 THEN {} END".format
     fill(
         twins, layout, "t", 400, f"g, {large(f'({noise}) || g')}, {large(f'repeat(g::text, {size})::bytea')}"
     )
     digests = "SELECT id, md5(noise), md5(plain), length(noise), substr(noise, 1990, 20) FROM t"
-    twins.run(digests, f"{digests} WHERE id = 380", "UPDATE t SET id = -id WHERE id > 300", digests)
-    twins.run("DELETE FROM t WHERE id = 190", "VACUUM t", digests, "VACUUM FULL t", digests)
+    twins.run(digests, f"{digests} WHERE id = 760", "UPDATE t SET id = -id WHERE id > 700", digests)
+    twins.run("DELETE FROM t WHERE id = 380", "VACUUM t", digests, "VACUUM FULL t", digests)
 
 
 def test_a_value_of_a_hundred_megabytes(twins):
@@ -173,7 +173,7 @@ def test_1600_columns(twins, layout):
 
 
 @pytest.mark.parametrize("options", ["", "(FREEZE)", "(FORMAT csv, DELIMITER E'\\t', NULL '\\N')"])
-@pytest.mark.parametrize("row_count", [0, 1, 255, 256, 257, 1256, 2256, 2257, 5000])
+@pytest.mark.parametrize("row_count", [0, 1, 511, 512, 513, 2000, 2001, 2512, 5000])
 def test_copy(cluster, row_count, options):
     data = "".join(f"{i}\t{'text ' + str(i % 50) if i % 9 else chr(92) + 'N'}\n" for i in range(row_count))
     with Twins.in_new_schema(cluster, SMALL_STRIPES) as twins:

@@ -69,7 +69,7 @@ INSERT INTO t (id, parent) SELECT g, g + 1 FROM generate_series(6001, 7000) g;  
 
 -- # an exception block discards only its own
 CREATE FUNCTION attempt(int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN
-    INSERT INTO t SELECT -g, $1 FROM generate_series(1, 500) g;
+    INSERT INTO t SELECT -g, $1 FROM generate_series(1, 700) g;
     RETURN 1 / ($1 % 800);
 EXCEPTION WHEN division_by_zero THEN RETURN -1; END $$;
 INSERT INTO t SELECT g, CASE WHEN g % 400 = 0 THEN attempt(g) END FROM generate_series(4001, 6000) g;

@@ -9,7 +9,7 @@ DELETE FROM t WHERE false;
 DELETE FROM t;
 SELECT count(*), min(id) FROM t;
 VACUUM t;
-INSERT INTO t SELECT g FROM generate_series(1, 500) g;
+INSERT INTO t SELECT g FROM generate_series(1, 700) g;
 
 -- # a statement does not see its own changes
 CREATE INDEX ON t (id);

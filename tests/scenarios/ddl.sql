@@ -149,7 +149,7 @@ COMMIT;
 
 -- # external values are copied
 CREATE TABLE source USING heap AS SELECT string_agg(md5(g::text), '') AS v, repeat('x', 100000) AS w FROM generate_series(1, 500) g;
-INSERT INTO t (id, v) SELECT -g, CASE g % 300 WHEN 1 THEN v WHEN 2 THEN w END FROM source, generate_series(1, 900) g;
+INSERT INTO t (id, v) SELECT -g, CASE g % 400 WHEN 1 THEN v WHEN 2 THEN w END FROM source, generate_series(1, 900) g;
 UPDATE t SET v = source.v FROM source WHERE id = 1500;
 CREATE TABLE nested AS SELECT source, ARRAY[v, w] FROM source;
 TRUNCATE source;

@@ -117,7 +117,7 @@ BEGIN;
 INSERT INTO t SELECT g FROM generate_series(4001, 5000) g;
 SAVEPOINT s;
 TRUNCATE t;
-INSERT INTO t SELECT g FROM generate_series(1, 500) g;
+INSERT INTO t SELECT g FROM generate_series(1, 700) g;
 TABLE t;
 ROLLBACK TO s;
 TABLE t;
