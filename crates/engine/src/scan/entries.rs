@@ -1,0 +1,72 @@
+//! A stripe's dictionary, decoded as far as it is asked for.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use pgcolumnar_format::{self as format, Entries};
+
+use crate::scheduler::lock;
+use crate::vector::{DictionarySource, PushEntry};
+
+/// Decoding one entry costs as much as decoding this many neighbours, so they are kept.
+const BLOCK_LEN: u32 = 16;
+const ABSENT: u32 = u32::MAX;
+
+pub struct CompressedEntries {
+    dictionary: Arc<format::Dictionary<'static>>,
+    is_sorted: bool,
+    blocks: Mutex<Blocks>,
+}
+
+#[derive(Default)]
+struct Blocks {
+    /// Where each block starts among `entries`.
+    starts: Vec<u32>,
+    entries: Entries,
+}
+
+impl CompressedEntries {
+    pub fn new(dictionary: Arc<format::Dictionary<'static>>, is_sorted: bool) -> Self {
+        Self { dictionary, is_sorted, blocks: Mutex::default() }
+    }
+}
+
+type FormatResult<T> = std::result::Result<T, format::Error>;
+
+impl DictionarySource for CompressedEntries {
+    fn decode_range(&self, codes: Range<u32>, into: &mut Entries) -> FormatResult<()> {
+        self.dictionary.decode_range(codes, into)
+    }
+
+    fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
+        let (Blocks { starts, entries }, len) = (&mut *lock(&self.blocks), self.dictionary.len() as u32);
+        starts.resize(len.div_ceil(BLOCK_LEN) as usize, ABSENT);
+        for &code in codes {
+            let (start, first) = (&mut starts[(code / BLOCK_LEN) as usize], code / BLOCK_LEN * BLOCK_LEN);
+            if *start == ABSENT {
+                let end = entries.len() as u32;
+                self.dictionary.decode_range(first..len.min(first + BLOCK_LEN), entries)?;
+                *start = end;
+            }
+            into.push(entries.get((*start + code - first) as usize)).or(Err(format::Error::OutOfMemory))?;
+        }
+        Ok(())
+    }
+
+    fn lengths(&self, characters: bool, into: &mut [u32]) -> FormatResult<()> {
+        if characters {
+            self.dictionary.char_counts(0, into);
+        } else {
+            self.dictionary.byte_lengths(0, into);
+        }
+        Ok(())
+    }
+
+    fn find(&self, entry: &[u8]) -> FormatResult<Option<u32>> {
+        self.dictionary.find(entry)
+    }
+
+    fn is_sorted(&self) -> bool {
+        self.is_sorted
+    }
+}
