@@ -5,6 +5,9 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::error::Result;
+use crate::memory;
+
 /// Lets about 3% of absent values through.
 const BITS_PER_VALUE: usize = 8;
 
@@ -42,9 +45,10 @@ pub struct Filters {
 
 impl Filters {
     /// Empty filters, each sized for `distinct_count` values.
-    pub fn new(group_count: usize, distinct_count: usize) -> Self {
+    pub fn new(group_count: usize, distinct_count: usize) -> Result<Self> {
         let word_count = (distinct_count * BITS_PER_VALUE).div_ceil(64);
-        Self { group_count, words: vec![0; word_count * group_count], filter: vec![0; word_count] }
+        let (words, filter) = (memory::filled(0, word_count * group_count)?, memory::filled(0, word_count)?);
+        Ok(Self { group_count, words, filter })
     }
 
     pub fn word_count(&self) -> usize {

@@ -3,6 +3,7 @@
 //! Invariant: a NULL row holds the word 0 or no bytes, and null bits at or past `len` are zero.
 
 use crate::error::{Error, Result};
+use crate::memory::{self, make_room};
 use crate::value::{ColumnKind, Value};
 
 #[derive(Clone, Debug)]
@@ -49,8 +50,7 @@ impl ColumnBuffer {
         match value {
             Value::Word(word) => {
                 debug_assert!(self.kind.is_word());
-                make_room(&mut self.words, 1)?;
-                self.words.push(word);
+                memory::push(&mut self.words, word)?;
             }
             Value::Bytes(bytes) => {
                 debug_assert!(!self.kind.is_word());
@@ -143,13 +143,4 @@ impl ColumnBuffer {
     pub fn null_count(&self) -> usize {
         self.nulls.iter().map(|word| word.count_ones() as usize).sum()
     }
-}
-
-#[inline(always)]
-fn make_room<T>(items: &mut Vec<T>, extra: usize) -> Result<()> {
-    #[cold]
-    fn grow<T>(items: &mut Vec<T>, extra: usize) -> Result<()> {
-        Ok(items.try_reserve(extra)?)
-    }
-    if items.capacity() - items.len() < extra { grow(items, extra) } else { Ok(()) }
 }

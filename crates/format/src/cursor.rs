@@ -112,6 +112,8 @@ impl ColumnCursor {
         let len = (VECTOR_SIZE - start % VECTOR_SIZE).min(chunk.row_count() - start);
         // Taken, so that an error leaves no half-decoded vector behind.
         let mut vector = std::mem::take(&mut self.vector);
+        vector.clear();
+        vector.try_reserve_exact(len)?;
         vector.resize(len, 0);
         chunk.decode(start, &mut vector)?;
         chunk.nulls(start, len, &mut self.vector_nulls);
@@ -129,6 +131,7 @@ impl ColumnCursor {
             source.read(range.start, wire::put_zeros(&mut bytes, range.len())?)?;
         }
         let chunk = Chunk::open(&self.head, group, bytes)?;
+        self.chunks.try_reserve_exact(self.head.group_count() - self.chunks.len())?;
         self.chunks.resize_with(self.head.group_count(), || None);
         self.chunks_size += size_of::<Chunk<'_>>() + chunk.size_bytes();
         self.chunks[group] = Some(chunk.into());

@@ -8,6 +8,7 @@ use crate::dictionary::DictionaryLayout;
 use crate::encoding::EncodingSet;
 use crate::error::{Error, Result, ensure};
 use crate::layout::{self, DictionaryHeader, GroupRecord, Header};
+use crate::memory;
 use crate::numeric;
 use crate::statistics::{Bounds, Statistics, float_of};
 use crate::value::ColumnKind;
@@ -66,8 +67,8 @@ impl ColumnHead {
             header,
             kind,
             representation,
-            groups: groups.into(),
-            bounds: bounds.into(),
+            groups: memory::copied(groups)?.into(),
+            bounds: memory::copied(bounds)?.into(),
             blooms_start,
             dictionary,
         };

@@ -5,6 +5,7 @@ use crate::cursor::SegmentSource;
 use crate::dictionary::BlockReader;
 use crate::error::Result;
 use crate::head::ColumnHead;
+use crate::memory;
 use crate::value::{ColumnKind, Value};
 
 impl ColumnHead {
@@ -34,7 +35,7 @@ impl ColumnHead {
                 return Ok(());
             }
         };
-        let mut words = vec![[0; 8]; self.group_count()];
+        let mut words = memory::filled([0; 8], self.group_count())?;
         let offset = self.blooms_start() + key.word_index(self.bloom_word_count()) * words.len() * 8;
         source.read(offset, words.as_flattened_mut())?;
         for (found, word) in may_contain.iter_mut().zip(words) {

@@ -16,7 +16,7 @@ pub fn max_compressed_size(size: usize) -> usize {
 
 /// Compresses into `out`, which has [`max_compressed_size`] bytes, and gives the size.
 pub fn compress(input: &[u8], out: &mut [u8]) -> usize {
-    let mut last_seen = vec![0u32; 1 << HASH_BITS];
+    let mut last_seen = [0u32; 1 << HASH_BITS];
     let (mut read, mut written, mut control, mut item) = (0, 0, 0, 0);
     while read < input.len() {
         if item % 8 == 0 {

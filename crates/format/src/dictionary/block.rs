@@ -10,6 +10,7 @@ use super::symbols::Symbols;
 use crate::encoding::Encoding;
 use crate::error::{Error, Result, ensure};
 use crate::kernel::{self, vectorized};
+use crate::memory;
 use crate::wire;
 
 /// Set in a block's first byte if a prefix length for each entry follows it.
@@ -65,8 +66,7 @@ impl Entries {
     pub(crate) fn push(&mut self, entry: &[u8]) -> Result<()> {
         let end = wire::stored_size(self.bytes.len() + entry.len())?;
         wire::put_bytes(&mut self.bytes, entry)?;
-        self.offsets.push(end);
-        Ok(())
+        memory::push(&mut self.offsets, end)
     }
 }
 
@@ -84,6 +84,7 @@ pub fn decode(
     let (prefixes, payload) = rest.split_at_checked(prefix_count).ok_or(Error::Damaged(PART))?;
 
     let mut end = out.bytes.len();
+    memory::make_room(&mut out.offsets, lengths.len())?;
     out.offsets.extend(lengths.iter().map(|&length| {
         end += length as usize;
         end as u32

@@ -6,8 +6,9 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use crate::buffer::ColumnBuffer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::packing::load_word;
+use crate::memory;
 
 /// A scan meets sorted entries in random order, so all of them must be cheap to keep decoded.
 const MAX_SORTED_SIZE: usize = 32 << 20;
@@ -30,7 +31,7 @@ impl<'a> Distinct<'a> {
         let size: usize = distinct.entries.iter().map(|entry| entry.len()).sum();
         let repeats = distinct.entries.len() * 8 < (buffer.len() - buffer.null_count()) * 7;
         if size <= ALWAYS_SORTED_SIZE || repeats && size <= MAX_SORTED_SIZE {
-            distinct.sort();
+            distinct.sort()?;
         } else {
             distinct.is_sorted = distinct.entries.is_sorted();
         }
@@ -38,9 +39,7 @@ impl<'a> Distinct<'a> {
     }
 
     fn by_first_row(buffer: &'a ColumnBuffer) -> Result<Self> {
-        let (mut entries, mut codes) = (Vec::<&[u8]>::new(), Vec::new());
-        codes.try_reserve_exact(buffer.len())?;
-        codes.resize(buffer.len(), 0);
+        let (mut entries, mut codes) = (Vec::<&[u8]>::new(), memory::filled(0, buffer.len())?);
         let empty_count = buffer.offsets().windows(2).filter(|ends| ends[0] == ends[1]).count();
         if empty_count > buffer.null_count() {
             entries.push(&[]);
@@ -56,13 +55,14 @@ impl<'a> Distinct<'a> {
             }
             let value = &buffer.bytes()[ends[0] as usize..ends[1] as usize];
             if !is_equal(value, previous) {
+                table.try_reserve(1, |&(_, hash)| spread(hash)).map_err(|_| Error::OutOfMemory)?;
                 let hash = hasher.hash_one(value) as u32;
                 let matches =
                     |&(code, stored): &(u32, u32)| stored == hash && is_equal(entries[code as usize], value);
                 code = match table.entry(spread(hash), matches, |&(_, hash)| spread(hash)) {
                     Entry::Occupied(found) => found.get().0,
                     Entry::Vacant(vacancy) => {
-                        entries.push(value);
+                        memory::push(&mut entries, value)?;
                         vacancy.insert((entries.len() as u32 - 1, hash)).get().0
                     }
                 };
@@ -73,15 +73,16 @@ impl<'a> Distinct<'a> {
         Ok(Self { entries, codes, is_sorted: false })
     }
 
-    fn sort(&mut self) {
-        let order = sorted_order(&self.entries);
-        let mut sorted_codes = vec![0; order.len().max(1)];
+    fn sort(&mut self) -> Result<()> {
+        let order = sorted_order(&self.entries)?;
+        let mut sorted_codes = memory::filled(0, order.len().max(1))?;
         for (sorted_code, &(_, code)) in order.iter().enumerate() {
             sorted_codes[code as usize] = sorted_code as u32;
         }
-        self.entries = order.iter().map(|&(_, code)| self.entries[code as usize]).collect();
+        self.entries = memory::collect(order.iter().map(|&(_, code)| self.entries[code as usize]))?;
         self.codes.iter_mut().for_each(|code| *code = sorted_codes[*code as usize]);
         self.is_sorted = true;
+        Ok(())
     }
 }
 
@@ -105,9 +106,9 @@ fn is_equal(left: &[u8], right: &[u8]) -> bool {
 
 /// The entries' indexes, in second place, in bytewise order. Sorting by eight bytes at a time, and only
 /// ties by the next eight, reads a shared prefix once rather than in every comparison.
-fn sorted_order(entries: &[&[u8]]) -> Vec<(u64, u32)> {
+fn sorted_order(entries: &[&[u8]]) -> Result<Vec<(u64, u32)>> {
     const DEEPEST: usize = 256;
-    let mut order: Vec<(u64, u32)> = (0..entries.len() as u32).map(|index| (0, index)).collect();
+    let mut order = memory::collect((0..entries.len() as u32).map(|index| (0u64, index)))?;
     let mut pending = vec![(0..order.len(), 0)];
     while let Some((range, depth)) = pending.pop() {
         let ties = &mut order[range.clone()];
@@ -122,10 +123,10 @@ fn sorted_order(entries: &[&[u8]]) -> Vec<(u64, u32)> {
         let mut start = range.start;
         for equal in ties.chunk_by(|left, right| left.0 == right.0) {
             if equal.len() > 1 {
-                pending.push((start..start + equal.len(), depth + 8));
+                memory::push(&mut pending, (start..start + equal.len(), depth + 8))?;
             }
             start += equal.len();
         }
     }
-    order
+    Ok(order)
 }

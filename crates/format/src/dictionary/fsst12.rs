@@ -4,6 +4,8 @@
 //! Whole words get one code, so there are fewer than half as many codes to store and to decode.
 
 use crate::error::{Error, Result, ensure};
+use crate::memory;
+use crate::wire;
 
 pub const CODE_WIDTH: u32 = 12;
 pub const MAX_SYMBOL_COUNT: usize = 1 << CODE_WIDTH;
@@ -16,25 +18,28 @@ const STEP_OUTPUT: usize = 8 * MAX_SYMBOL_LENGTH;
 #[derive(Debug)]
 pub struct Symbols {
     /// Where each symbol starts in `bytes`; never within the last [`MAX_SYMBOL_LENGTH`], which are padding.
-    starts: [u16; MAX_SYMBOL_COUNT],
+    starts: Box<[u16; MAX_SYMBOL_COUNT]>,
     /// Each is at most [`MAX_SYMBOL_LENGTH`], and 0 for a code without a symbol.
-    lengths: [u8; MAX_SYMBOL_COUNT],
+    lengths: Box<[u8; MAX_SYMBOL_COUNT]>,
     bytes: Vec<u8>,
 }
 
 /// Appends a table of `symbols`, given in the order of their codes from 1, which is that of their lengths.
-pub fn write_symbols<'a>(symbols: impl Iterator<Item = &'a [u8]> + Clone, out: &mut Vec<u8>) {
+pub fn write_symbols<'a>(
+    mut symbols: impl Iterator<Item = &'a [u8]> + Clone,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let mut counts = [0u16; MAX_SYMBOL_LENGTH];
     symbols.clone().for_each(|symbol| counts[symbol.len() - 1] += 1);
     out.extend(counts.map(u16::to_le_bytes).as_flattened());
-    symbols.for_each(|symbol| out.extend_from_slice(symbol));
+    symbols.try_for_each(|symbol| wire::put_bytes(out, symbol))
 }
 
 impl Symbols {
-    pub fn parse(stored: &[u8]) -> Result<Box<Self>> {
+    pub fn parse(stored: &[u8]) -> Result<Self> {
         const PART: &str = "symbol table";
         let (counts, stored) = stored.split_at_checked(2 * MAX_SYMBOL_LENGTH).ok_or(Error::Damaged(PART))?;
-        let mut symbols = Box::new(Self { starts: [0; _], lengths: [0; _], bytes: Vec::new() });
+        let mut symbols = Self { starts: memory::array(0)?, lengths: memory::array(0)?, bytes: Vec::new() };
         let (mut code, mut start) = (1, 0);
         for (length, count) in (1..).zip(counts.as_chunks().0) {
             let codes = code..code + usize::from(u16::from_le_bytes(*count));
@@ -47,12 +52,14 @@ impl Symbols {
             }
         }
         ensure(usize::from(start) == stored.len(), PART)?;
-        symbols.bytes = [stored, &[0; MAX_SYMBOL_LENGTH]].concat();
+        symbols.bytes.try_reserve_exact(stored.len() + MAX_SYMBOL_LENGTH)?;
+        symbols.bytes.extend_from_slice(stored);
+        symbols.bytes.extend([0; MAX_SYMBOL_LENGTH]);
         Ok(symbols)
     }
 
     pub fn size_bytes(&self) -> usize {
-        size_of::<Self>() + self.bytes.len()
+        size_of_val(&*self.starts) + size_of_val(&*self.lengths) + self.bytes.len()
     }
 
     /// Appends the `size` bytes that `codes` stand for.

@@ -7,7 +7,9 @@ use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
 use super::fsst12::{self, CODE_WIDTH, MAX_SYMBOL_COUNT, MAX_SYMBOL_LENGTH};
+use crate::error::{Error, Result};
 use crate::kernel::packing;
+use crate::memory;
 
 /// Each round of training sees one in so many of the sample's texts. Symbols can double in length with each.
 const ROUND_STRIDES: [usize; 6] = [16, 8, 4, 2, 2, 1];
@@ -68,13 +70,12 @@ fn hash(bits: u128, output_width: u32) -> usize {
 
 impl Compressor {
     /// A table of the empty symbol, every byte, and the distinct symbols in `longer`.
-    fn new(mut longer: Vec<Symbol>) -> Self {
+    fn new(mut longer: Vec<Symbol>) -> Result<Self> {
         longer.sort_unstable_by_key(|symbol| (symbol.length, symbol.bits()));
         longer.dedup();
         let bytes = (0..256).map(|byte| Symbol::new(byte, 1));
-        let symbols: Vec<Symbol> = [Symbol::new(0, 0)].into_iter().chain(bytes).chain(longer).collect();
-        let (mut slots, mut likely_lengths) =
-            (Box::new([0; 1 << SLOT_BITS]), Box::new([0; 1 << FILTER_BITS]));
+        let symbols = memory::collect([Symbol::new(0, 0)].into_iter().chain(bytes).chain(longer))?;
+        let (mut slots, mut likely_lengths) = (memory::array(0)?, memory::array(0)?);
         for (code, symbol) in symbols.iter().enumerate().skip(FIXED_SYMBOL_COUNT) {
             let mut slot = hash(symbol.bits(), SLOT_BITS);
             while slots[slot] != 0 {
@@ -84,35 +85,36 @@ impl Compressor {
             let start = symbol.bits() & MASKS[(1 << symbol.length.ilog2().min(3)) - 1];
             likely_lengths[hash(start, FILTER_BITS)] |= 1 << (symbol.length - 1);
         }
-        Self { symbols, slots, likely_lengths }
+        Ok(Self { symbols, slots, likely_lengths })
     }
 
     /// Trains on `sample`, a random part of `total_size` bytes.
-    pub fn train(sample: &[&[u8]], total_size: usize) -> Self {
-        let mut compressor = Self::new(Vec::new());
+    pub fn train(sample: &[&[u8]], total_size: usize) -> Result<Self> {
+        let mut compressor = Self::new(Vec::new())?;
         for (round, stride) in ROUND_STRIDES.into_iter().enumerate() {
-            let part: Vec<&[u8]> = sample.iter().copied().skip(round % stride).step_by(stride).collect();
-            compressor = compressor.improved(&part, total_size);
+            let part = memory::collect(sample.iter().copied().skip(round % stride).step_by(stride))?;
+            compressor = compressor.improved(&part, total_size)?;
         }
-        compressor
+        Ok(compressor)
     }
 
-    fn improved(&self, sample: &[&[u8]], total_size: usize) -> Self {
+    fn improved(&self, sample: &[&[u8]], total_size: usize) -> Result<Self> {
         let sample_size: usize = sample.iter().map(|text| text.len()).sum();
-        let mut counts = vec![0u32; self.symbols.len()];
-        let mut pair_counts = HashMap::with_capacity_and_hasher(sample_size / 8, FixedState::default());
+        let mut counts = memory::filled(0u32, self.symbols.len())?;
+        let mut pair_counts = HashMap::with_hasher(FixedState::default());
         let mut padded = Vec::new();
         for text in sample {
+            pair_counts.try_reserve(text.len()).map_err(|_| Error::OutOfMemory)?;
             let mut previous = 0;
             self.for_each_code(text, &mut padded, |code| {
                 counts[usize::from(code)] += 1;
                 *pair_counts.entry((u32::from(previous) << 16) | u32::from(code)).or_insert(0u32) += 1;
                 previous = code;
-            });
+            })?;
         }
         let kept = self.symbols.iter().copied().zip(counts).skip(FIXED_SYMBOL_COUNT);
-        let pairs = pair_counts.into_iter().filter(|&(pair, count)| count >= 2 && pair >> 16 != 0);
-        let joined = pairs.filter_map(|(pair, count)| {
+        pair_counts.retain(|&pair, &mut count| count >= 2 && pair >> 16 != 0);
+        let joined = pair_counts.into_iter().filter_map(|(pair, count)| {
             Some((
                 self.symbols[pair as usize >> 16].followed_by(&self.symbols[pair as usize & 0xFFFF])?,
                 count,
@@ -120,22 +122,22 @@ impl Compressor {
         });
         // Each use saves a code. A pair counts half, since its parts stay and it may overlap other pairs.
         let ranked = kept.map(|(symbol, count)| (2 * count, count, symbol));
-        let mut candidates: Vec<_> = ranked
-            .chain(joined.map(|(symbol, count)| (count, count, symbol)))
-            .filter(|&(_, count, symbol)| {
-                count as usize * total_size >= usize::from(symbol.length) * sample_size
-            })
-            .collect();
+        let pays = |&(_, count, symbol): &(u32, u32, Symbol)| {
+            count as usize * total_size >= usize::from(symbol.length) * sample_size
+        };
+        let mut candidates =
+            memory::collect(ranked.chain(joined.map(|(symbol, count)| (count, count, symbol))).filter(pays))?;
         let room = MAX_SYMBOL_COUNT - FIXED_SYMBOL_COUNT;
         if candidates.len() > room {
             candidates.select_nth_unstable_by(room, |left, right| right.cmp(left));
         }
-        Self::new(candidates.into_iter().take(room).map(|(_, _, symbol)| symbol).collect())
+        Self::new(memory::collect(candidates.into_iter().take(room).map(|(_, _, symbol)| symbol))?)
     }
 
     #[inline(always)]
-    fn for_each_code(&self, text: &[u8], padded: &mut Vec<u8>, mut emit: impl FnMut(u16)) {
+    fn for_each_code(&self, text: &[u8], padded: &mut Vec<u8>, mut emit: impl FnMut(u16)) -> Result<()> {
         padded.clear();
+        memory::make_room(padded, text.len() + MAX_SYMBOL_LENGTH)?;
         padded.extend_from_slice(text);
         padded.extend_from_slice(&[0; MAX_SYMBOL_LENGTH - 1]);
         let mut rest = padded.as_slice();
@@ -145,6 +147,7 @@ impl Compressor {
             emit(code);
             rest = &rest[length..];
         }
+        Ok(())
     }
 
     /// The code and length of the longest symbol that the first `available` bytes of `window` start with.
@@ -170,20 +173,22 @@ impl Compressor {
     }
 
     /// Appends the codes of each text to `out`, and where they end to `ends`.
-    pub fn compress(&self, texts: &[&[u8]], out: &mut Vec<u8>, ends: &mut Vec<u64>) {
+    pub fn compress(&self, texts: &[&[u8]], out: &mut Vec<u8>, ends: &mut Vec<u64>) -> Result<()> {
         let (mut padded, mut codes) = (Vec::new(), Vec::new());
         for text in texts {
             codes.clear();
-            self.for_each_code(text, &mut padded, |code| codes.push(code.into()));
-            packing::pack(&codes, 0, CODE_WIDTH, out);
-            ends.push(out.len() as u64);
+            memory::make_room(&mut codes, text.len())?;
+            self.for_each_code(text, &mut padded, |code| codes.push(code.into()))?;
+            packing::pack(&codes, 0, CODE_WIDTH, out)?;
+            memory::push(ends, out.len() as u64)?;
         }
+        Ok(())
     }
 
-    pub fn write_symbols(&self, out: &mut Vec<u8>) {
+    pub fn write_symbols(&self, out: &mut Vec<u8>) -> Result<()> {
         fsst12::write_symbols(
             self.symbols[1..].iter().map(|symbol| &symbol.bytes[..symbol.length.into()]),
             out,
-        );
+        )
     }
 }

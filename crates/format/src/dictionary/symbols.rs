@@ -3,12 +3,13 @@
 use super::{fsst8, fsst12, fsst12_encoder};
 use crate::encoding::Encoding;
 use crate::error::{Error, Result};
+use crate::memory;
 
 #[derive(Debug)]
 pub enum Symbols {
     None,
     Fsst8(Box<fsst8::Symbols>),
-    Fsst12(Box<fsst12::Symbols>),
+    Fsst12(fsst12::Symbols),
 }
 
 impl Symbols {
@@ -47,6 +48,13 @@ pub enum SymbolCompressor {
 }
 
 impl SymbolCompressor {
+    pub fn train_fsst8(sample: Vec<&[u8]>) -> Result<Self> {
+        /// The library's counters and candidates take about 4 MB.
+        const TRAINING_SIZE: usize = 8 << 20;
+        memory::check_headroom(TRAINING_SIZE)?;
+        Ok(Self::Fsst8(fsst::Compressor::train(&sample).into()))
+    }
+
     pub fn encoding(&self) -> Encoding {
         match self {
             Self::Fsst8(_) => Encoding::Fsst,
@@ -55,22 +63,27 @@ impl SymbolCompressor {
     }
 
     /// The codes of all `texts`, and 0 followed by where those of each end.
-    pub fn compress(&self, texts: &[&[u8]]) -> (Vec<u8>, Vec<u64>) {
-        let (mut codes, mut ends) = (Vec::new(), vec![0]);
+    pub fn compress(&self, texts: &[&[u8]]) -> Result<(Vec<u8>, Vec<u64>)> {
+        let (mut codes, mut ends) = (Vec::new(), memory::with_capacity(texts.len() + 1)?);
+        ends.push(0);
         match self {
-            Self::Fsst8(compressor) => compressor.compress_bulk_into::<4>(texts, &mut codes, &mut ends),
-            Self::Fsst12(compressor) => compressor.compress(texts, &mut codes, &mut ends),
+            Self::Fsst8(compressor) => {
+                // As much as the library would reserve.
+                codes.try_reserve_exact(texts.iter().map(|text| 2 * text.len()).sum())?;
+                compressor.compress_bulk_into::<4>(texts, &mut codes, &mut ends);
+            }
+            Self::Fsst12(compressor) => compressor.compress(texts, &mut codes, &mut ends)?,
         }
-        (codes, ends)
+        Ok((codes, ends))
     }
 
     /// What [`Symbols::parse`] reads.
-    pub fn table(&self) -> Vec<u8> {
+    pub fn table(&self) -> Result<Vec<u8>> {
         let mut table = vec![self.encoding() as u8];
         match self {
             Self::Fsst8(compressor) => fsst8::write_symbols(compressor, &mut table),
-            Self::Fsst12(compressor) => compressor.write_symbols(&mut table),
+            Self::Fsst12(compressor) => compressor.write_symbols(&mut table)?,
         }
-        table
+        Ok(table)
     }
 }

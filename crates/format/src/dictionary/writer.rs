@@ -8,6 +8,7 @@ use crate::encoding::{Encoding, EncodingSet};
 use crate::error::Result;
 use crate::kernel::{packing, vectorized};
 use crate::layout::DictionaryHeader;
+use crate::memory;
 use crate::stream::analysis;
 use crate::wire;
 
@@ -54,20 +55,20 @@ pub fn write(
     mut codec: Option<&mut Compressor>,
 ) -> Result<WrittenDictionary> {
     let (mut header, mut index) = (DictionaryHeader::default(), Vec::new());
-    let lengths: Vec<i64> = entries.iter().map(|entry| entry.len() as i64).collect();
+    let lengths = memory::collect(entries.iter().map(|entry| entry.len() as i64))?;
     let (shortest, longest) = if entries.is_empty() { (0, 0) } else { analysis::bounds(&lengths) };
     let size = lengths.iter().sum::<i64>() as usize;
     header.entry_count = wire::stored_size(entries.len())?.into();
     header.decoded_size = wire::stored_size(size)?.into();
     header.shortest_length = (shortest as u32).into();
     header.length_width = packing::width_for(longest.abs_diff(shortest)) as u8;
-    packing::pack(&lengths, shortest, header.length_width.into(), &mut index);
+    packing::pack(&lengths, shortest, header.length_width.into(), &mut index)?;
 
     let is_ascii = is_text && entries.iter().all(|entry| entry.is_ascii());
     if is_text && !is_ascii {
-        let counts: Vec<i64> = entries.iter().map(|entry| char_count(entry)).collect();
+        let counts = memory::collect(entries.iter().map(|entry| char_count(entry)))?;
         header.char_count_width = packing::width_for(analysis::bounds(&counts).1 as u64).max(1) as u8;
-        packing::pack(&counts, 0, header.char_count_width.into(), &mut index);
+        packing::pack(&counts, 0, header.char_count_width.into(), &mut index)?;
     }
 
     let (block_shift, method) = choose(entries, size, codec.as_deref_mut())?;
@@ -88,9 +89,9 @@ pub fn write(
     }
     writer.write(&batch, &mut index)?;
     if let Some(fsst) = &fsst {
-        let table = fsst.table();
+        let table = fsst.table()?;
         header.symbols_size = (table.len() as u16).into();
-        index.extend(table);
+        wire::put_bytes(&mut index, &table)?;
     }
     header.block_shift = block_shift as u8;
     header.blocks_size = wire::stored_size(writer.blocks.len())?.into();
@@ -125,19 +126,17 @@ fn choose(entries: &[&[u8]], size: usize, codec: Option<&mut Compressor>) -> Res
     let suffix_size = size * share / 1000;
     let mut candidates = Vec::new();
     if suffix_size >= MIN_FSST_SIZE {
-        candidates.push(SymbolCompressor::Fsst8(fsst::Compressor::train(&sample.texts()).into()));
+        candidates.push(SymbolCompressor::train_fsst8(sample.texts()?)?);
     }
     if suffix_size >= MIN_FSST12_SIZE {
         let block_size = (mean_length.min(CODEC_BLOCK.size) << shift) * share / 1000;
         let (training, _) = Batch::sample(entries, shift, FSST12_SAMPLE_SIZE / block_size.max(1))?;
-        candidates.push(SymbolCompressor::Fsst12(fsst12_encoder::Compressor::train(
-            &training.texts(),
-            suffix_size,
-        )));
+        let compressor = fsst12_encoder::Compressor::train(&training.texts()?, suffix_size)?;
+        candidates.push(SymbolCompressor::Fsst12(compressor));
     }
     for fsst in candidates {
-        let compressed =
-            1000 * fsst.compress(&sample.texts()).0.len() / sampled_size + 1000 * fsst.table().len() / size;
+        let compressed = 1000 * fsst.compress(&sample.texts()?)?.0.len() / sampled_size
+            + 1000 * fsst.table()?.len() / size;
         if compressed * 16 <= share * 15 {
             (share, method) = (compressed, Method::Fsst(fsst));
         }
@@ -178,7 +177,7 @@ impl Batch {
         let (mut batch, mut size) = (Self::default(), 1);
         for block in analysis::sample_rows(entries.len().div_ceil(1 << shift), block_count) {
             let block = entries[block << shift..].iter().take(1 << shift);
-            let block: Vec<&[u8]> = block.map(|entry| &entry[..entry.len().min(CODEC_BLOCK.size)]).collect();
+            let block = memory::collect(block.map(|entry| &entry[..entry.len().min(CODEC_BLOCK.size)]))?;
             size += block.iter().map(|entry| entry.len()).sum::<usize>();
             batch.push(&block)?;
         }
@@ -187,6 +186,7 @@ impl Batch {
 
     fn push(&mut self, entries: &[&[u8]]) -> Result<()> {
         let start = self.prefixes.len();
+        self.prefixes.try_reserve(entries.len())?;
         self.prefixes.push(0);
         self.prefixes.extend(entries.windows(2).map(|pair| shared_length(pair[0], pair[1]) as u8));
         let shared_size: usize = self.prefixes[start..].iter().map(|&prefix| usize::from(prefix)).sum();
@@ -200,8 +200,7 @@ impl Batch {
             let prefix = self.prefixes.get(start + index).copied().unwrap_or(0);
             self.suffixes.extend_from_slice(&entry[prefix.into()..]);
         }
-        self.ends.push((self.prefixes.len(), self.suffixes.len()));
-        Ok(())
+        memory::push(&mut self.ends, (self.prefixes.len(), self.suffixes.len()))
     }
 
     /// Each block's prefix lengths and joined suffixes.
@@ -212,8 +211,8 @@ impl Batch {
             .map(|(start, end)| (&self.prefixes[start.0..end.0], &self.suffixes[start.1..end.1]))
     }
 
-    fn texts(&self) -> Vec<&[u8]> {
-        self.blocks().map(|(_, suffixes)| suffixes).collect()
+    fn texts(&self) -> Result<Vec<&[u8]>> {
+        memory::collect(self.blocks().map(|(_, suffixes)| suffixes))
     }
 
     fn clear(&mut self) {
@@ -248,9 +247,9 @@ impl BlockWriter<'_> {
     /// Appends the batch's blocks, and to `ends` where each of them ends.
     fn write(&mut self, batch: &Batch, ends: &mut Vec<u8>) -> Result<()> {
         let suits_fsst = |suffixes: &[u8]| suffixes.len() <= MAX_FSST_BLOCK_SIZE;
-        let mut texts = batch.texts();
+        let mut texts = batch.texts()?;
         texts.iter_mut().filter(|text| !suits_fsst(text)).for_each(|text| *text = &[]);
-        let (codes, code_ends) = self.fsst.map(|fsst| fsst.compress(&texts)).unwrap_or_default();
+        let (codes, code_ends) = self.fsst.map(|fsst| fsst.compress(&texts)).transpose()?.unwrap_or_default();
         let mut compressed = Vec::new();
         for (index, (prefixes, suffixes)) in batch.blocks().enumerate() {
             let (mut encoding, mut payload) = (Encoding::Plain, suffixes);
@@ -275,7 +274,7 @@ impl BlockWriter<'_> {
             }
             self.blocks.extend_from_slice(prefixes);
             self.blocks.extend_from_slice(payload);
-            ends.extend(wire::stored_size(self.blocks.len())?.to_le_bytes());
+            wire::put_bytes(ends, &wire::stored_size(self.blocks.len())?.to_le_bytes())?;
         }
         Ok(())
     }

@@ -8,6 +8,8 @@ use fearless_simd::{u8x16, u8x64};
 
 use super::{Lane, Scratch, lane_indexes, shuffles_across_blocks, vectorized};
 use crate::VECTOR_SIZE;
+use crate::error::Result;
+use crate::wire;
 
 /// The narrowest stored width that holds `range`.
 pub fn width_for(range: u64) -> u32 {
@@ -36,11 +38,10 @@ pub fn low_bits(width: u32) -> u64 {
 }
 
 /// Appends `value - base` of each value in `width` bits.
-pub fn pack(values: &[i64], base: i64, width: u32, out: &mut Vec<u8>) {
+pub fn pack(values: &[i64], base: i64, width: u32, out: &mut Vec<u8>) -> Result<()> {
     let start = out.len();
     let size = packed_size(values.len(), width);
-    out.resize(start + size + 8, 0);
-    let target = &mut out[start..];
+    let target = wire::put_zeros(out, size + 8)?;
     let (mut pending, mut filled, mut position) = (0u64, 0u32, 0usize);
     let mut put = |bits: u64, width: u32| {
         pending |= bits << filled;
@@ -59,6 +60,7 @@ pub fn pack(values: &[i64], base: i64, width: u32, out: &mut Vec<u8>) {
         put(offset(value), width);
     }
     out.truncate(start + size);
+    Ok(())
 }
 
 /// The eight bytes at `offset`, with zeros for those past the end.

@@ -4,18 +4,20 @@ use zerocopy::FromBytes;
 use zerocopy::IntoBytes;
 
 use super::Interval;
+use crate::error::Result;
 use crate::kernel::{bitmap, lanes, vectorized};
+use crate::memory;
 
 /// The least and the greatest of `words`.
 pub fn bounds(words: &[i64]) -> (i64, i64) {
     vectorized!(_ => words.iter().fold((i64::MAX, i64::MIN), |(min, max), &word| (min.min(word), max.max(word))))
 }
 
-pub fn map(words: &[i64], function: impl Fn(i64) -> i64) -> Vec<i64> {
-    let mut results = words.to_vec();
+pub fn map(words: &[i64], function: impl Fn(i64) -> i64) -> Result<Vec<i64>> {
+    let mut results = memory::copied(words)?;
     let slots = results.as_mut_slice();
     vectorized!(_ => slots.iter_mut().for_each(|word| *word = function(*word)));
-    results
+    Ok(results)
 }
 
 pub fn run_count(words: &[i64]) -> usize {
@@ -33,34 +35,34 @@ fn is_outside(word: i64, interval: Interval) -> bool {
 }
 
 /// Marks the rows whose word is not in `interval`.
-pub fn outside(words: &[i64], interval: Interval) -> Vec<u64> {
+pub fn outside(words: &[i64], interval: Interval) -> Result<Vec<u64>> {
     vectorized!(_ => mark_pairs(words, words, words.len(), |word, _| is_outside(word, interval)))
 }
 
 /// Marks the rows that differ from the next.
-pub fn run_ends(words: &[i64]) -> Vec<u64> {
+pub fn run_ends(words: &[i64]) -> Result<Vec<u64>> {
     differences(words, &words[1..], words.len())
 }
 
 /// A bitmap of `len` rows that marks where two sequences differ.
-pub fn differences(left: &[i64], right: &[i64], len: usize) -> Vec<u64> {
+pub fn differences(left: &[i64], right: &[i64], len: usize) -> Result<Vec<u64>> {
     vectorized!(_ => mark_pairs(left, right, len, |left, right| left != right))
 }
 
 /// The word of each run.
-pub fn run_words(words: &[i64]) -> Vec<i64> {
-    run_words_by(words, &run_ends(words))
+pub fn run_words(words: &[i64]) -> Result<Vec<i64>> {
+    run_words_by(words, &run_ends(words)?)
 }
 
-pub fn run_words_by(words: &[i64], ends: &[u64]) -> Vec<i64> {
-    let mut runs = marked(words, ends);
-    runs.extend(words.last());
-    runs
+pub fn run_words_by(words: &[i64], ends: &[u64]) -> Result<Vec<i64>> {
+    let mut runs = marked(words, ends)?;
+    memory::push(&mut runs, words[words.len() - 1])?;
+    Ok(runs)
 }
 
 #[inline(always)]
-fn mark_pairs(left: &[i64], right: &[i64], len: usize, test: impl Fn(i64, i64) -> bool) -> Vec<u64> {
-    let mut marks = vec![0; len.div_ceil(64)];
+fn mark_pairs(left: &[i64], right: &[i64], len: usize, test: impl Fn(i64, i64) -> bool) -> Result<Vec<u64>> {
+    let mut marks = memory::filled(0, len.div_ceil(64))?;
     for (marks, (left, right)) in marks.iter_mut().zip(left.chunks(64).zip(right.chunks(64))) {
         let mut word = 0;
         for (row, (&left, &right)) in left.iter().zip(right).enumerate() {
@@ -68,23 +70,23 @@ fn mark_pairs(left: &[i64], right: &[i64], len: usize, test: impl Fn(i64, i64) -
         }
         *marks = word;
     }
-    marks
+    Ok(marks)
 }
 
 /// The words of the marked rows.
-pub fn marked(words: &[i64], marks: &[u64]) -> Vec<i64> {
+pub fn marked(words: &[i64], marks: &[u64]) -> Result<Vec<i64>> {
     let count = bitmap::count(marks);
     if count * 16 < words.len() {
-        let mut kept = Vec::with_capacity(count + 1);
+        let mut kept = memory::with_capacity(count + 1)?;
         bitmap::for_each_set(marks, |row| kept.push(words[row]));
-        return kept;
+        return Ok(kept);
     }
-    let mut kept = Vec::with_capacity(marks.len() * 64);
+    let mut kept = memory::with_capacity(marks.len() * 64)?;
     kept.extend_from_slice(words);
     kept.resize(marks.len() * 64, 0);
     lanes::compact(<[u64]>::mut_from_bytes(kept.as_mut_bytes()).expect("same layout"), marks);
     kept.truncate(count);
-    kept
+    Ok(kept)
 }
 
 /// Gives each marked row the word of the nearest unmarked row before it (at the start: after it), so that
@@ -102,7 +104,7 @@ pub fn mix(word: i64) -> u64 {
 }
 
 /// At most `count` indexes below `len`, evenly spread but jittered, since data is often periodic.
-pub fn sample_rows(len: usize, count: usize) -> impl Iterator<Item = usize> {
+pub fn sample_rows(len: usize, count: usize) -> impl ExactSizeIterator<Item = usize> {
     let count = count.min(len);
     let stride = len.checked_div(count).unwrap_or(1);
     (0..count).map(move |index| index * len / count + (((mix(index as i64) >> 32) as usize * stride) >> 32))

@@ -8,6 +8,7 @@ use super::packed::{self, Packed};
 use crate::encoding::Encoding;
 use crate::error::Result;
 use crate::kernel::{Lane, Scratch};
+use crate::memory;
 use crate::wire::Reader;
 
 /// Every row at a multiple of this is stored whole, which bounds the work of fetching one row.
@@ -27,18 +28,16 @@ pub fn difference(encoding: Encoding, word: i64, previous: i64) -> i64 {
 }
 
 /// Appends `words`, of which there are at least two.
-pub fn write(encoder: &mut Encoder<'_>, words: &[i64], encoding: Encoding) {
-    let anchors: Vec<i64> = words.iter().copied().step_by(ANCHOR_INTERVAL).collect();
+pub fn write(encoder: &mut Encoder<'_>, words: &[i64], encoding: Encoding) -> Result<()> {
+    let anchors = memory::collect(words.iter().copied().step_by(ANCHOR_INTERVAL))?;
     let (min, max) = super::analysis::bounds(&anchors);
-    packed::write(&anchors, min, max, encoder.out);
-    let mut differences = Vec::with_capacity(words.len());
-    differences.push(difference(encoding, words[1], words[0]));
-    differences
-        .extend(words[1..].iter().zip(words).map(|(&word, &previous)| difference(encoding, word, previous)));
+    packed::write(&anchors, min, max, encoder.out)?;
+    let rest = words[1..].iter().zip(words).map(|(&word, &previous)| difference(encoding, word, previous));
+    let differences = memory::collect([difference(encoding, words[1], words[0])].into_iter().chain(rest))?;
     if encoding == Encoding::DeltaOfDelta {
-        encoder.stage(Encoding::Delta, |encoder| write(encoder, &differences, Encoding::Delta));
+        encoder.stage(Encoding::Delta, |encoder| write(encoder, &differences, Encoding::Delta))
     } else {
-        encoder.write(&differences);
+        encoder.write(&differences)
     }
 }
 

@@ -7,6 +7,7 @@ use crate::VECTOR_SIZE;
 use crate::error::{Result, ensure};
 use crate::kernel::bitmap::Bitmap;
 use crate::kernel::{Lane, Scratch, lanes};
+use crate::memory;
 use crate::wire::{self, Reader};
 
 #[derive(Debug)]
@@ -24,46 +25,49 @@ pub struct Distinct {
 
 impl Distinct {
     /// `None` if there are more than `limit`, or if the words collide as only contrived ones do.
-    pub fn of(words: &[i64], limit: usize) -> Option<Self> {
+    pub fn of(words: &[i64], limit: usize) -> Result<Option<Self>> {
         let slot_count = (4 * limit).next_power_of_two().max(2);
         let shift = 64 - slot_count.trailing_zeros();
         // A slot holds a code plus one.
-        let mut slots = vec![0u32; slot_count];
-        let mut entries = Vec::with_capacity(limit);
-        let mut codes = vec![0; words.len()];
+        let mut slots = memory::filled(0u32, slot_count)?;
+        let mut entries = memory::with_capacity(limit)?;
+        let mut codes = memory::filled(0, words.len())?;
         let mut probes_left = 4 * words.len();
         for (code, &word) in codes.iter_mut().zip(words) {
             let mut slot = (super::analysis::mix(word) >> shift) as usize;
             while slots[slot] != 0 && entries[slots[slot] as usize - 1] != word {
                 slot = (slot + 1) & (slot_count - 1);
-                probes_left = probes_left.checked_sub(1)?;
+                probes_left -= 1;
+                if probes_left == 0 {
+                    return Ok(None);
+                }
             }
             if slots[slot] == 0 {
                 if entries.len() == limit {
-                    return None;
+                    return Ok(None);
                 }
                 entries.push(word);
                 slots[slot] = entries.len() as u32;
             }
             *code = i64::from(slots[slot] - 1);
         }
-        Some(Self { entries, codes })
+        Ok(Some(Self { entries, codes }))
     }
 }
 
-pub fn write(encoder: &mut Encoder<'_>, distinct: Distinct) {
+pub fn write(encoder: &mut Encoder<'_>, distinct: Distinct) -> Result<()> {
     let Distinct { mut entries, mut codes } = distinct;
-    let mut order: Vec<(i64, usize)> = entries.iter().copied().zip(0..).collect();
+    let mut order = memory::collect(entries.iter().copied().zip(0usize..))?;
     order.sort_unstable_by_key(|&(word, _)| word);
-    let mut sorted_codes = vec![0; order.len()];
+    let mut sorted_codes = memory::filled(0, order.len())?;
     for (sorted_code, &(word, code)) in order.iter().enumerate() {
         entries[sorted_code] = word;
         sorted_codes[code] = sorted_code as i64;
     }
     codes.iter_mut().for_each(|code| *code = sorted_codes[*code as usize]);
     wire::put_unsigned(encoder.out, entries.len() as u64);
-    packed::write(&entries, entries[0], entries[entries.len() - 1], encoder.out);
-    encoder.write(&codes);
+    packed::write(&entries, entries[0], entries[entries.len() - 1], encoder.out)?;
+    encoder.write(&codes)
 }
 
 impl Dictionary {

@@ -70,13 +70,13 @@ fn first_indivisible(words: &[i64], min: i64, division: &ExactDivision) -> Optio
     })
 }
 
-pub fn write(encoder: &mut Encoder<'_>, words: &[i64], min: i64, divisor: u64) {
+pub fn write(encoder: &mut Encoder<'_>, words: &[i64], min: i64, divisor: u64) -> Result<()> {
     let division = ExactDivision::by(divisor);
     let quotients =
-        super::analysis::map(words, move |word| division.divide(word.wrapping_sub(min) as u64) as i64);
+        super::analysis::map(words, move |word| division.divide(word.wrapping_sub(min) as u64) as i64)?;
     wire::put_signed(encoder.out, min);
     wire::put_unsigned(encoder.out, divisor);
-    encoder.write(&quotients);
+    encoder.write(&quotients)
 }
 
 impl Divisor {

@@ -5,7 +5,9 @@
 use super::dictionary::{self, Distinct};
 use super::{Interval, analysis, delta, divisor, packed, patched, positions, runs};
 use crate::encoding::{Encoding, EncodingSet};
+use crate::error::Result;
 use crate::kernel::packing::{self, width_for};
+use crate::memory;
 use crate::wire;
 
 const SAMPLE_SIZE: usize = 64;
@@ -13,6 +15,9 @@ const SAMPLE_SIZE: usize = 64;
 const MAX_STAGES: usize = 4;
 /// About what a stage adds in ids, counts and bases.
 const STAGE_BITS: usize = 96;
+
+/// The most that a stage writes without making room itself: its id and a few varints.
+const STAGE_HEADER_SIZE: usize = 64;
 
 /// How many eighths of a bit per word a stage must save to be worth its decoding time.
 fn penalty(encoding: Encoding) -> usize {
@@ -54,40 +59,45 @@ impl<'a> Encoder<'a> {
     }
 
     /// Appends a stage's id, then has `body` append the rest of it.
-    pub fn stage(&mut self, encoding: Encoding, body: impl FnOnce(&mut Self)) {
+    pub fn stage(&mut self, encoding: Encoding, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let path = self.path;
+        self.out.try_reserve(STAGE_HEADER_SIZE)?;
         self.out.push(encoding as u8);
         (self.used, self.path) = (self.used.with(encoding), path.with(encoding));
         self.depth += 1;
-        body(self);
+        body(self)?;
         self.depth -= 1;
         self.path = path;
+        Ok(())
     }
 
     /// Keeps what `body` appends only if that is less than `size_limit` bytes.
-    pub fn attempt(&mut self, size_limit: usize, body: impl FnOnce(&mut Self)) -> bool {
+    pub fn attempt(&mut self, size_limit: usize, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<bool> {
         let (start, used) = (self.out.len(), self.used);
-        body(self);
+        body(self)?;
         let fits = self.out.len() - start < size_limit;
         if !fits {
             self.out.truncate(start);
             self.used = used;
         }
-        fits
+        Ok(fits)
     }
 
-    pub fn write_constant(&mut self, word: i64) {
-        self.stage(Encoding::Constant, |encoder| wire::put_signed(encoder.out, word));
+    pub fn write_constant(&mut self, word: i64) -> Result<()> {
+        self.stage(Encoding::Constant, |encoder| {
+            wire::put_signed(encoder.out, word);
+            Ok(())
+        })
     }
 
     /// Appends a stream of `words`.
-    pub fn write(&mut self, words: &[i64]) {
+    pub fn write(&mut self, words: &[i64]) -> Result<()> {
         let (min, max) = analysis::bounds(words);
-        self.write_within(words, min, max);
+        self.write_within(words, min, max)
     }
 
     /// As [`Self::write`], for a caller that knows the least and the greatest word.
-    pub fn write_within(&mut self, words: &[i64], min: i64, max: i64) {
+    pub fn write_within(&mut self, words: &[i64], min: i64, max: i64) -> Result<()> {
         if min >= max {
             return self.write_constant(min);
         }
@@ -96,20 +106,22 @@ impl<'a> Encoder<'a> {
             return self.stage(Encoding::Sequence, |encoder| {
                 wire::put_signed(encoder.out, words[0]);
                 wire::put_signed(encoder.out, step);
+                Ok(())
             });
         }
         self.row_count = self.row_count.max(words.len());
-        let plan = Planner::plan(self, words, min, max);
+        let plan = Planner::plan(self, words, min, max)?;
         // An estimate from a sample can be wrong.
         let packed_size = packing::packed_size(words.len(), width_for(max.abs_diff(min)));
         if matches!(plan, Plan::Packed)
-            || !self.attempt(packed_size, |encoder| encoder.follow(plan, words, min, max))
+            || !self.attempt(packed_size, |encoder| encoder.follow(plan, words, min, max))?
         {
-            self.follow(Plan::Packed, words, min, max);
+            self.follow(Plan::Packed, words, min, max)?;
         }
+        Ok(())
     }
 
-    fn follow(&mut self, plan: Plan, words: &[i64], min: i64, max: i64) {
+    fn follow(&mut self, plan: Plan, words: &[i64], min: i64, max: i64) -> Result<()> {
         match plan {
             Plan::Packed => {
                 self.stage(Encoding::BitPacked, |encoder| packed::write(words, min, max, encoder.out))
@@ -143,13 +155,13 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn plan(encoder: &Encoder<'_>, words: &'a [i64], min: i64, max: i64) -> Plan {
+    fn plan(encoder: &Encoder<'_>, words: &'a [i64], min: i64, max: i64) -> Result<Plan> {
         let range = max.abs_diff(min);
         // Entering a stage takes time for each vector of the chunk, however few words the stage has.
         let stage_bits = STAGE_BITS + (encoder.row_count - words.len()) / 4;
         let packed_bits = words.len() * width_for(range) as usize;
         if encoder.depth >= MAX_STAGES || packed_bits <= stage_bits + STAGE_BITS {
-            return Plan::Packed;
+            return Ok(Plan::Packed);
         }
         let divisor = Some(divisor::greatest(words, min)).filter(|&divisor| divisor >= 4);
         let width = width_for(range / divisor.unwrap_or(1)) as usize;
@@ -166,8 +178,8 @@ impl<'a> Planner<'a> {
             planner.consider_patches(&sample, min, max);
             planner.consider_deltas();
         }
-        planner.consider_dictionary();
-        planner.best
+        planner.consider_dictionary()?;
+        Ok(planner.best)
     }
 
     fn cost(&self, encoding: Encoding, size_bits: usize) -> usize {
@@ -203,17 +215,13 @@ impl<'a> Planner<'a> {
     fn consider_patches(&mut self, sample: &[i64], min: i64, max: i64) {
         let len = self.words.len();
         let trims = [(0, 0), (0, 1), (1, 0), (1, 1), (0, 4), (4, 0), (4, 4), (0, 12), (12, 0)];
-        let estimates =
-            trims.into_iter().filter(|(low, high)| low + high < sample.len() / 2).map(|(below, above)| {
-                let (low, high) = (sample[below], sample[sample.len() - 1 - above]);
-                let width = width_for(high.abs_diff(low));
-                (
-                    len * width as usize + self.patch_bits(len * (below + above) / sample.len()),
-                    low,
-                    high,
-                    width,
-                )
-            });
+        let estimate = |(below, above): (usize, usize)| {
+            let (low, high) = (sample[below], sample[sample.len() - 1 - above]);
+            let width = width_for(high.abs_diff(low));
+            let patch_bits = self.patch_bits(len * (below + above) / sample.len());
+            (len * width as usize + patch_bits, low, high, width)
+        };
+        let estimates = trims.into_iter().filter(|(low, high)| low + high < sample.len() / 2).map(estimate);
         let Some((estimate, low, high, width)) = estimates.min() else { return };
         if width == 0 || !self.could_win(Encoding::Patched, estimate) {
             return;
@@ -252,29 +260,30 @@ impl<'a> Planner<'a> {
         bits(0).min(bits(sample.len() / 32))
     }
 
-    fn consider_dictionary(&mut self) {
+    fn consider_dictionary(&mut self) -> Result<()> {
         let (len, width) = (self.words.len(), self.width);
         let bits = |count: usize| count * width + len * width_for(count as u64 - 1) as usize;
         let most_entries =
             crate::partition_point(len / 2, |index| self.could_win(Encoding::Dictionary, bits(index + 1)));
-        if most_entries < 2 || !self.repeats_enough(most_entries) {
-            return;
-        }
-        if let Some(distinct) = Distinct::of(self.words, most_entries) {
+        if most_entries >= 2
+            && self.repeats_enough(most_entries)?
+            && let Some(distinct) = Distinct::of(self.words, most_entries)?
+        {
             self.consider(Encoding::Dictionary, bits(distinct.entries.len()), Plan::Dictionary(distinct));
         }
+        Ok(())
     }
 
     /// Whether a sample has the duplicates that `most_entries` distinct words would all but surely give.
-    fn repeats_enough(&self, most_entries: usize) -> bool {
+    fn repeats_enough(&self, most_entries: usize) -> Result<bool> {
         // By the birthday bound this expects at least 8 duplicates.
         let sample_size = 4 * most_entries.isqrt() + 4;
         if sample_size * 4 > self.words.len() {
-            return true;
+            return Ok(true);
         }
-        let sample: Vec<i64> =
-            analysis::sample_rows(self.words.len(), sample_size).map(|row| self.words[row]).collect();
-        Distinct::of(&sample, most_entries.min(sample_size - 2)).is_some()
+        let sample =
+            memory::collect(analysis::sample_rows(self.words.len(), sample_size).map(|row| self.words[row]))?;
+        Ok(Distinct::of(&sample, most_entries.min(sample_size - 2))?.is_some())
     }
 }
 

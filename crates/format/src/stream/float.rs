@@ -4,7 +4,9 @@ use super::alp::{MAX_EXPONENT, Scaling};
 use super::encoder::Encoder;
 use super::{analysis, delta, patched};
 use crate::encoding::Encoding;
+use crate::error::Result;
 use crate::kernel::{bitmap, packing};
+use crate::memory;
 
 const SAMPLE_SIZE: usize = 32;
 /// How many consecutive words the encodings of full-precision floats are tried on.
@@ -21,35 +23,35 @@ impl FloatEncoder {
         Self { is_single, scaling: None }
     }
 
-    pub fn write(&mut self, encoder: &mut Encoder<'_>, words: &[i64]) {
+    pub fn write(&mut self, encoder: &mut Encoder<'_>, words: &[i64]) -> Result<()> {
         if analysis::run_count(words) == 1 {
             return encoder.write(words);
         }
         let plain_size = words.len() * self.plain_width() / 8;
         if let Some(scaling) = self.choose_scaling(words)
-            && encoder.attempt(plain_size, |encoder| write_decimals(encoder, words, scaling))
+            && encoder.attempt(plain_size, |encoder| write_decimals(encoder, words, scaling))?
         {
-            return;
+            return Ok(());
         }
         // Runs, a dictionary or a common fill beat anything below.
-        if encoder.attempt(plain_size * 5 / 8, |encoder| encoder.write(words)) {
-            return;
+        if encoder.attempt(plain_size * 5 / 8, |encoder| encoder.write(words))? {
+            return Ok(());
         }
         let trial = &words[..words.len().min(TRIAL_SIZE)];
         let low_width = self.choose_split(trial);
         let write_xor = |encoder: &mut Encoder<'_>, words: &[i64]| {
-            encoder.stage(Encoding::Xor, |encoder| delta::write(encoder, words, Encoding::Xor));
+            encoder.stage(Encoding::Xor, |encoder| delta::write(encoder, words, Encoding::Xor))
         };
         // In sixteenths: each must save enough to pay for its slower decoding.
-        let plain_cost = 16 * trial_size(|encoder| encoder.write(trial));
-        let split_cost = 17 * trial_size(|encoder| write_split(encoder, trial, low_width));
-        let xor_cost = 18 * trial_size(|encoder| write_xor(encoder, trial));
+        let plain_cost = 16 * trial_size(|encoder| encoder.write(trial))?;
+        let split_cost = 17 * trial_size(|encoder| write_split(encoder, trial, low_width))?;
+        let xor_cost = 18 * trial_size(|encoder| write_xor(encoder, trial))?;
         if plain_cost <= split_cost.min(xor_cost) {
-            encoder.write(words);
+            encoder.write(words)
         } else if split_cost <= xor_cost {
-            write_split(encoder, words, low_width);
+            write_split(encoder, words, low_width)
         } else {
-            write_xor(encoder, words);
+            write_xor(encoder, words)
         }
     }
 
@@ -112,39 +114,36 @@ impl FloatEncoder {
     }
 }
 
-fn trial_size(body: impl FnOnce(&mut Encoder<'_>)) -> usize {
+fn trial_size(body: impl FnOnce(&mut Encoder<'_>) -> Result<()>) -> Result<usize> {
     let mut out = Vec::new();
-    body(&mut Encoder::new(&mut out));
-    out.len()
+    body(&mut Encoder::new(&mut out))?;
+    Ok(out.len())
 }
 
-fn write_decimals(encoder: &mut Encoder<'_>, words: &[i64], scaling: Scaling) {
-    let mut digits = analysis::map(words, move |word| scaling.digits(word));
-    let decoded = analysis::map(&digits, move |digits| scaling.word(digits));
-    let exceptions = analysis::differences(words, &decoded, words.len());
+fn write_decimals(encoder: &mut Encoder<'_>, words: &[i64], scaling: Scaling) -> Result<()> {
+    let mut digits = analysis::map(words, move |word| scaling.digits(word))?;
+    let decoded = analysis::map(&digits, move |digits| scaling.word(digits))?;
+    let exceptions = analysis::differences(words, &decoded, words.len())?;
     analysis::fill_gaps(&mut digits, &exceptions);
     let write_digits = |encoder: &mut Encoder<'_>| {
         encoder.stage(Encoding::Alp, |encoder| {
             scaling.write(encoder.out);
-            encoder.write(&digits);
-        });
+            encoder.write(&digits)
+        })
     };
     if bitmap::count(&exceptions) == 0 {
         return write_digits(encoder);
     }
     encoder.stage(Encoding::Patched, |encoder| {
-        patched::write_patches(encoder, words, &exceptions);
-        write_digits(encoder);
-    });
+        patched::write_patches(encoder, words, &exceptions)?;
+        write_digits(encoder)
+    })
 }
 
-fn write_split(encoder: &mut Encoder<'_>, words: &[i64], low_width: u32) {
+fn write_split(encoder: &mut Encoder<'_>, words: &[i64], low_width: u32) -> Result<()> {
     encoder.stage(Encoding::AlpRd, |encoder| {
         encoder.out.push(low_width as u8);
-        let mut parts: Vec<i64> = words.iter().map(|word| word >> low_width).collect();
-        encoder.write(&parts);
-        parts.clear();
-        parts.extend(words.iter().map(|word| word & packing::low_bits(low_width) as i64));
-        encoder.write(&parts);
-    });
+        encoder.write(&memory::collect(words.iter().map(|word| word >> low_width))?)?;
+        encoder.write(&memory::collect(words.iter().map(|word| word & packing::low_bits(low_width) as i64))?)
+    })
 }

@@ -14,11 +14,11 @@ pub struct Packed {
 }
 
 /// Appends `words`, which lie between `min` and `max`.
-pub fn write(words: &[i64], min: i64, max: i64, out: &mut Vec<u8>) {
+pub fn write(words: &[i64], min: i64, max: i64, out: &mut Vec<u8>) -> Result<()> {
     let width = packing::width_for(max.abs_diff(min));
     wire::put_signed(out, min);
     out.push(width as u8);
-    packing::pack(words, min, width, out);
+    packing::pack(words, min, width, out)
 }
 
 impl Packed {

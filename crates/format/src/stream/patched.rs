@@ -7,6 +7,7 @@ use super::{Interval, Shape, Stream};
 use crate::error::Result;
 use crate::kernel::bitmap::{self, Bitmap};
 use crate::kernel::{Lane, Scratch, lanes};
+use crate::memory;
 use crate::wire::Reader;
 
 #[derive(Debug)]
@@ -17,21 +18,21 @@ pub struct Patched {
 }
 
 /// Appends the rows marked in `exceptions` and their words. The stream of regular rows must follow.
-pub fn write_patches(encoder: &mut Encoder<'_>, words: &[i64], exceptions: &[u64]) {
-    positions::write(exceptions, words.len(), encoder.out);
-    encoder.write(&analysis::marked(words, exceptions));
+pub fn write_patches(encoder: &mut Encoder<'_>, words: &[i64], exceptions: &[u64]) -> Result<()> {
+    positions::write(exceptions, words.len(), encoder.out)?;
+    encoder.write(&analysis::marked(words, exceptions)?)
 }
 
 /// Appends `words`, with those outside `regular` as patches.
-pub fn write(encoder: &mut Encoder<'_>, words: &[i64], regular: Interval) {
-    let exceptions = analysis::outside(words, regular);
-    write_patches(encoder, words, &exceptions);
+pub fn write(encoder: &mut Encoder<'_>, words: &[i64], regular: Interval) -> Result<()> {
+    let exceptions = analysis::outside(words, regular)?;
+    write_patches(encoder, words, &exceptions)?;
     if regular.low == regular.high {
         return encoder.write_constant(regular.low);
     }
-    let mut words = words.to_vec();
+    let mut words = memory::copied(words)?;
     analysis::fill_gaps(&mut words, &exceptions);
-    encoder.write(&words);
+    encoder.write(&words)
 }
 
 impl Patched {

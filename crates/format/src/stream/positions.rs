@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::kernel::bitmap::{self, Bitmap};
 use crate::kernel::{packing, vectorized};
+use crate::memory;
 use crate::wire::{self, Reader};
 
 const LIST: u8 = 0;
@@ -45,14 +46,15 @@ pub fn size_bits(count: usize, row_count: usize) -> usize {
 }
 
 /// Appends the set of rows marked in `words`, which has a bit for each of `row_count` rows.
-pub fn write(words: &[u64], row_count: usize, out: &mut Vec<u8>) {
+pub fn write(words: &[u64], row_count: usize, out: &mut Vec<u8>) -> Result<()> {
     let count = bitmap::count(words);
+    out.try_reserve(16 + size_bits(count, row_count) / 8)?;
     wire::put_unsigned(out, count as u64);
     if prefers_list(count, row_count) {
         out.push(LIST);
-        let mut rows = Vec::with_capacity(count);
+        let mut rows = memory::with_capacity(count)?;
         bitmap::for_each_set(words, |row| rows.push(row as i64));
-        packing::pack(&rows, 0, list_width(row_count), out);
+        packing::pack(&rows, 0, list_width(row_count), out)?;
     } else {
         out.push(BITMAP);
         let mut rank = 0;
@@ -62,6 +64,7 @@ pub fn write(words: &[u64], row_count: usize, out: &mut Vec<u8>) {
         }
         out.extend(words.iter().flat_map(|word| word.to_le_bytes()).take(row_count.div_ceil(8)));
     }
+    Ok(())
 }
 
 impl Positions {

@@ -16,10 +16,10 @@ pub struct Runs {
     words: Stream,
 }
 
-pub fn write(encoder: &mut Encoder<'_>, words: &[i64]) {
-    let ends = analysis::run_ends(words);
-    positions::write(&ends, words.len(), encoder.out);
-    encoder.write(&analysis::run_words_by(words, &ends));
+pub fn write(encoder: &mut Encoder<'_>, words: &[i64]) -> Result<()> {
+    let ends = analysis::run_ends(words)?;
+    positions::write(&ends, words.len(), encoder.out)?;
+    encoder.write(&analysis::run_words_by(words, &ends)?)
 }
 
 impl Runs {

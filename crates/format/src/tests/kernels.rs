@@ -44,7 +44,7 @@ fn every_width_unpacks_into_every_lane() {
         for width in (0..=64).filter(|&width| packing::is_valid_width(width)) {
             let words: Vec<i64> = (0..2 * random_len(random)).map(|_| random.word(width as usize)).collect();
             let mut bytes = Vec::new();
-            packing::pack(&words, 0, width, &mut bytes);
+            packing::pack(&words, 0, width, &mut bytes).unwrap();
             let bits: Vec<bool> =
                 words.iter().flat_map(|word| (0..width).map(move |bit| word >> bit & 1 != 0)).collect();
             let plain =

@@ -5,6 +5,7 @@ mod columns;
 mod damage;
 mod golden;
 mod kernels;
+mod memory;
 mod numerics;
 mod oracle;
 mod samples;

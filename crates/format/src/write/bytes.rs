@@ -5,6 +5,7 @@ use crate::bloom::{Filters, Key};
 use crate::dictionary::{self, Distinct};
 use crate::error::Result;
 use crate::layout::{self, GroupRecord, Header};
+use crate::memory;
 use crate::stream::analysis;
 use crate::value::ColumnKind;
 
@@ -29,25 +30,26 @@ pub fn write(segment: &mut Segment<'_>) -> Result<()> {
 
     // The order and the equality of numerics are not those of their bytes.
     let is_bytewise = kind != ColumnKind::Numeric;
+    let groups = segment.groups()?;
     if is_bytewise && !is_sorted {
-        let group_count = segment.groups().len();
-        segment.blooms = Some(Filters::new(group_count, entries.len().div_ceil(group_count)));
+        segment.blooms = Some(Filters::new(groups.len(), entries.len().div_ceil(groups.len()))?);
     }
-    for (index, group) in segment.groups().enumerate() {
-        let mut codes: Vec<i64> = codes[group.rows.clone()].iter().map(|&code| code.into()).collect();
+    segment.bounds.try_reserve_exact(2 * MAX_BOUND_SIZE * groups.len())?;
+    for (index, group) in groups.iter().enumerate() {
+        let mut codes = memory::collect(codes[group.rows.clone()].iter().map(|&code| i64::from(code)))?;
         group.fill_nulls(&mut codes);
         let (low, high) = analysis::bounds(&codes);
         let mut record = GroupRecord { low: low.into(), high: high.into(), ..Default::default() };
         if is_bytewise && !group.is_all_null() {
             let (mut min, mut max) = (entries[low as usize], entries[high as usize]);
             if let Some(blooms) = &mut segment.blooms {
-                let values = analysis::run_words(&codes).into_iter().map(|code| entries[code as usize]);
+                let values = analysis::run_words(&codes)?.into_iter().map(|code| entries[code as usize]);
                 let values = values.inspect(|&value| (min, max) = (min.min(value), max.max(value)));
                 blooms.fill(index, values.map(Key::of_bytes));
             }
             write_bounds(min, max, &mut record, &mut segment.bounds);
         }
-        segment.push_chunk(&group, record, low == high, |encoder| encoder.write_within(&codes, low, high))?;
+        segment.push_chunk(group, record, low == high, |encoder| encoder.write_within(&codes, low, high))?;
     }
     Ok(())
 }

@@ -5,7 +5,9 @@ use crate::buffer::ColumnBuffer;
 use crate::encoding::Encoding;
 use crate::error::Result;
 use crate::layout::{self, GroupRecord, Header};
+use crate::memory;
 use crate::numeric::{self, POWERS_OF_TEN};
+use crate::wire;
 
 pub struct Decimals {
     /// Each row times `10^scale`; 0 for NULL.
@@ -19,9 +21,8 @@ pub struct Decimals {
 impl Decimals {
     /// `None` unless every value can be given back byte for byte.
     pub fn of(buffer: &ColumnBuffer) -> Result<Option<Self>> {
-        let (mut values, mut display_scales) = (Vec::new(), Vec::new());
-        values.try_reserve_exact(buffer.len())?;
-        display_scales.try_reserve_exact(buffer.len())?;
+        let (mut values, mut display_scales) =
+            (memory::with_capacity(buffer.len())?, memory::with_capacity(buffer.len())?);
         let (mut least_scale, mut scale) = (u16::MAX, 0);
         for row in 0..buffer.len() {
             let mut parsed = (0, 0);
@@ -55,7 +56,7 @@ impl Decimals {
         segment.header.flags |= if self.is_wide { Header::WIDE } else { 0 };
         segment.header.flags |= if self.has_mixed_scales { Header::MIXED_SCALES } else { 0 };
         segment.encodings = segment.encodings.with(Encoding::Decimal);
-        for group in segment.groups() {
+        for group in segment.groups()? {
             let (values, scales) =
                 (&mut self.values[group.rows.clone()], &mut self.display_scales[group.rows.clone()]);
             let mut record = GroupRecord::default();
@@ -68,20 +69,21 @@ impl Decimals {
                 .iter()
                 .fold((i128::MAX, i128::MIN), |(min, max), &value| (min.min(value), max.max(value)));
             if self.is_wide {
-                segment.bounds.extend([min, max].map(i128::to_le_bytes).as_flattened());
+                wire::put_bytes(&mut segment.bounds, [min, max].map(i128::to_le_bytes).as_flattened())?;
                 record.min_size = 16;
             } else {
                 (record.low, record.high) = ((min as i64).into(), (max as i64).into());
             }
             let is_constant = min == max && !self.is_wide && !self.has_mixed_scales;
             segment.push_chunk(&group, record, is_constant, |encoder| {
-                encoder.write(&values.iter().map(|&value| value as i64).collect::<Vec<_>>());
+                encoder.write(&memory::collect(values.iter().map(|&value| value as i64))?)?;
                 if self.is_wide {
-                    encoder.write(&values.iter().map(|&value| (value >> 64) as i64).collect::<Vec<_>>());
+                    encoder.write(&memory::collect(values.iter().map(|&value| (value >> 64) as i64))?)?;
                 }
                 if self.has_mixed_scales {
-                    encoder.write(&scales.iter().map(|&scale| scale.into()).collect::<Vec<_>>());
+                    encoder.write(&memory::collect(scales.iter().map(|&scale| scale.into()))?)?;
                 }
+                Ok(())
             })?;
         }
         Ok(())

@@ -16,6 +16,7 @@ use crate::encoding::{Encoding, EncodingSet};
 use crate::error::Result;
 use crate::kernel::bitmap;
 use crate::layout::{DictionaryHeader, GroupRecord, Header};
+use crate::memory;
 use crate::stream::encoder::Encoder;
 use crate::stream::{analysis, positions};
 use crate::value::ColumnKind;
@@ -120,21 +121,23 @@ impl<'a> Segment<'a> {
         })
     }
 
-    fn groups(&self) -> impl ExactSizeIterator<Item = Group> + use<'a> {
+    fn groups(&self) -> Result<Vec<Group>> {
         let (buffer, group_row_count) = (self.buffer, self.header.group_row_count.get() as usize);
-        (0..buffer.len()).step_by(group_row_count).map(move |start| {
+        let mut groups = memory::with_capacity(buffer.len().div_ceil(group_row_count))?;
+        for start in (0..buffer.len()).step_by(group_row_count) {
             let rows = start..buffer.len().min(start + group_row_count);
             let mut nulls = Vec::new();
             if start / 64 < buffer.nulls().len() {
+                nulls.try_reserve_exact(rows.len().div_ceil(64))?;
                 for first in rows.clone().step_by(VECTOR_SIZE) {
                     let len = VECTOR_SIZE.min(rows.end - first);
-                    nulls.extend_from_slice(
-                        &bitmap::read(buffer.nulls().as_bytes(), first, len)[..len.div_ceil(64)],
-                    );
+                    let marks = bitmap::read(buffer.nulls().as_bytes(), first, len);
+                    nulls.extend_from_slice(&marks[..len.div_ceil(64)]);
                 }
             }
-            Group { rows, null_count: bitmap::count(&nulls), nulls }
-        })
+            groups.push(Group { rows, null_count: bitmap::count(&nulls), nulls });
+        }
+        Ok(groups)
     }
 
     /// Adds the next group, whose bounds have been appended already. `write_streams` is not called if the
@@ -144,27 +147,25 @@ impl<'a> Segment<'a> {
         group: &Group,
         mut record: GroupRecord,
         is_constant: bool,
-        write_streams: impl FnOnce(&mut Encoder<'_>),
+        write_streams: impl FnOnce(&mut Encoder<'_>) -> Result<()>,
     ) -> Result<()> {
         if group.is_all_null() || is_constant && group.null_count == 0 {
             self.encodings = self.encodings.with(Encoding::Constant);
         } else {
             let start = self.chunks.len();
-            self.chunks.try_reserve(group.rows.len() * 9)?;
-            self.chunks.push(Encoding::Plain as u8);
+            memory::push(&mut self.chunks, Encoding::Plain as u8)?;
             if group.null_count > 0 {
-                positions::write(&group.nulls, group.rows.len(), &mut self.chunks);
+                positions::write(&group.nulls, group.rows.len(), &mut self.chunks)?;
             }
             let mut encoder = Encoder::new(&mut self.chunks);
-            write_streams(&mut encoder);
+            write_streams(&mut encoder)?;
             self.encodings = self.encodings.union(encoder.used);
             self.compress_chunk(start)?;
         }
         record.chunk_end = wire::stored_size(self.chunks.len())?.into();
         record.null_count = (group.null_count as u32).into();
         record.bounds_end = wire::stored_size(self.bounds.len())?.into();
-        self.records.push(record);
-        Ok(())
+        memory::push(&mut self.records, record)
     }
 
     fn compress_chunk(&mut self, start: usize) -> Result<()> {
