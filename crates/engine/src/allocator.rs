@@ -94,16 +94,33 @@ impl RecyclingAllocator {
     }
 
     fn take(&self, class: SizeClass) -> *mut u8 {
-        if let Ok(mut first) = self.free_lists[class.index].lock()
-            && *first != 0
-        {
-            let block = *first as *mut usize;
-            // SAFETY: `keep` wrote the next address there, and nobody else has the block.
-            *first = unsafe { block.read() };
-            self.retained_bytes.fetch_sub(class.size_bytes, Relaxed);
-            return block.cast();
+        self.take_retained(class).unwrap_or_else(|| self.insist(|| class.obtain()))
+    }
+
+    fn take_retained(&self, class: SizeClass) -> Option<*mut u8> {
+        let mut first = self.free_lists[class.index].lock().ok().filter(|first| **first != 0)?;
+        let block = *first as *mut usize;
+        // SAFETY: `keep` wrote the next address there, and nobody else has the block.
+        *first = unsafe { block.read() };
+        self.retained_bytes.fetch_sub(class.size_bytes, Relaxed);
+        Some(block.cast())
+    }
+
+    /// If `allocate` fails, gives every free block back to the system and tries once more.
+    #[inline]
+    fn insist(&self, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+        let block = allocate();
+        if !block.is_null() {
+            return block;
         }
-        class.obtain()
+        let first = SizeClass::of(SMALLEST_BYTES, 1);
+        for class in std::iter::successors(first, |class| SizeClass::of(class.size_bytes + 1, 1)) {
+            while let Some(block) = self.take_retained(class) {
+                // SAFETY: the block was free, and `obtain` made it for this class.
+                unsafe { class.release(block) }
+            }
+        }
+        allocate()
     }
 
     /// # Safety
@@ -139,7 +156,7 @@ unsafe impl GlobalAlloc for RecyclingAllocator {
         match SizeClass::of(layout.size(), layout.align()) {
             Some(class) => self.take(class),
             // SAFETY: the caller's contract is the same.
-            None => unsafe { System.alloc(layout) },
+            None => self.insist(|| unsafe { System.alloc(layout) }),
         }
     }
 
@@ -159,7 +176,7 @@ unsafe impl GlobalAlloc for RecyclingAllocator {
         // SAFETY: the caller vouches for the block and the new size, and the copy fits in both blocks.
         unsafe {
             match classes {
-                (None, None) => System.realloc(block, layout, new_size),
+                (None, None) => self.insist(|| System.realloc(block, layout, new_size)),
                 (old, new) if old == new => block,
                 _ => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));

@@ -325,7 +325,8 @@ impl Morsel {
 impl Task for Morsel {
     fn weight(&self) -> usize {
         // Even a few rows of a group cost a part of decoding it.
-        let row_count: usize = self.groups.iter().map(|group| group.selected_count().max(group.rows.len() / 16)).sum();
+        let row_count: usize =
+            self.groups.iter().map(|group| group.selected_count().max(group.rows.len() / 16)).sum();
         let column_weight = |column: &Column| match column {
             Column::Unopened => 0,
             Column::Stored(stored) if stored.dictionary_bytes.is_some() => row_count * 4,
