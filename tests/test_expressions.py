@@ -90,8 +90,9 @@ def forms_of(*names):
     return [form for name in TYPES for form in groupable(name) if any(f"{{{n}}}" in form for n in names)]
 
 
-def test_numerics_as_scaled_words(twins):
-    load(twins, awkwardness=0, declared={"numeric": ["numeric(12, 2)", "numeric(18, 5)"]})
+@pytest.mark.parametrize("declared", [["numeric(12, 2)", "numeric(18, 5)"], ["numeric", "numeric"]])
+def test_numerics_as_scaled_words(twins, declared):
+    load(twins, awkwardness=0, declared={"numeric": declared})
     check(twins, forms_of("numeric"))
 
 

@@ -102,7 +102,11 @@ pub unsafe fn add_distinct_path(input: Input, output: *mut RelOptInfo) -> Result
         let keys = Keys::of(root, query.distinctClause)?.expressions;
         let target = root.upper_targets[UpperRelationKind::UPPERREL_DISTINCT as usize];
         // The target also has the keys of a GROUP BY below, even if the query does not return them.
-        let aggregates: Vec<_> = Expression::all((*target).exprs).iter().copied().filter(|column| !keys.contains(column)).collect();
+        let aggregates: Vec<_> = Expression::all((*target).exprs)
+            .iter()
+            .copied()
+            .filter(|column| !keys.contains(column))
+            .collect();
         let outputs = [&keys[..], &aggregates[..]].concat();
         add_path(&input, output, target, Grouping { keys, aggregates, ..Grouping::default() }, &outputs, &[])
     }

@@ -94,7 +94,7 @@ class Generator:
         forms = HOST_FORMS[name] if name in HOST_FORMS and self.chance(0.06) else FORMS[name]
         form = CHOICE.sub(lambda choice: self.random.choice(choice[1].split("¦")), self.random.choice(forms))
         slots = [slot.start() for slot in SLOT.finditer(form)]
-        variable = self.random.choice(slots)
+        variable = self.random.choice(slots[:1] if form.startswith("CASE") else slots)
 
         def fill(slot):
             is_literal = slot.start() != variable and self.chance(0.35)

@@ -26,7 +26,12 @@ pub(crate) fn compact(from: &Vector, rows: &Bitmap, into: &mut Vector) -> Result
     match (from.form(), from.dictionary()) {
         (_, Some(dictionary)) => gather(from.codes(), rows, into.start_codes(dictionary)),
         (Form::Words, _) => gather(from.words(), rows, into.start_words()),
-        (Form::Decimal { scale }, _) => gather(from.words(), rows, into.start_decimal(scale)),
+        (Form::Decimal { scale } | Form::Mixed { scale }, _) => {
+            gather(from.words(), rows, into.start_decimal(scale));
+            if let Some(scales) = from.display_scales() {
+                gather(scales, rows, into.mix_scales());
+            }
+        }
         _ => {
             into.start_bytes();
             for (position, row) in rows.iter().enumerate().filter(|&(_, row)| !from.nulls().contains(row)) {

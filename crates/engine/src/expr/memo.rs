@@ -66,8 +66,10 @@ pub(super) struct Memo {
     selected_rows: usize,
     /// By code, with one more at the end for the rows that are NULL.
     states: Vec<u8>,
-    /// By code: the result, or its index in `strings`. Unused for conditions.
-    words: Vec<i64>,
+    /// By code: the result if it has 32 bits, or its index in `strings`. Look-ups are random, so size counts.
+    narrow: Vec<u32>,
+    /// By code: the result if it has 64 bits.
+    wide: Vec<i64>,
     strings: Entries,
     interned: HashTable<(u32, u32)>,
     hasher: foldhash::fast::RandomState,
@@ -94,7 +96,8 @@ impl Memo {
             has_nulls: false,
             selected_rows: 0,
             states: Vec::new(),
-            words: Vec::new(),
+            narrow: Vec::new(),
+            wide: Vec::new(),
             strings: Entries::default(),
             interned: HashTable::new(),
             hasher: Default::default(),
@@ -124,13 +127,15 @@ impl Memo {
         let nulls = self.prepare(node, context, rows)?;
         let (input, present) = (&context.columns[self.column], *rows - nulls);
         if let Some(derived) = &self.derived {
-            self.gather(input, &present, node.out.start_codes(derived), |word| word as u32);
+            gather(&self.narrow, input, &present, node.out.start_codes(derived), |code| code);
+        } else if is_wide(node.ty) {
+            gather(&self.wide, input, &present, node.out.start_words(), |word| word);
         } else if node.ty.is_word() {
-            self.gather(input, &present, node.out.start_words(), |word| word);
+            gather(&self.narrow, input, &present, node.out.start_words(), |half| (half as i32).into());
         } else {
             node.out.start_bytes();
             for row in present.iter() {
-                node.out.set_bytes(row, self.strings.get(self.words[self.slot(input, row)] as usize))?;
+                node.out.set_bytes(row, self.strings.get(self.narrow[self.slot(input, row)] as usize))?;
             }
         }
         *node.out.nulls_mut() = nulls;
@@ -143,14 +148,6 @@ impl Memo {
     #[inline]
     fn slot(&self, input: &Vector, row: usize) -> usize {
         if input.nulls().contains(row) { self.states.len() - 1 } else { input.codes()[row] as usize }
-    }
-
-    fn gather<T>(&self, input: &Vector, rows: &Bitmap, out: &mut [T; BATCH_ROWS], narrow: impl Fn(i64) -> T) {
-        let (codes, null_slot) = (input.codes(), self.states.len() - 1);
-        kernels::for_rows_or_blocks(rows, |row| {
-            out[row] = narrow(self.words[null_slot.min(codes[row] as usize)])
-        });
-        (*rows & *input.nulls()).iter().for_each(|row| out[row] = narrow(self.words[null_slot]));
     }
 
     /// The rows whose entries have this bit in their state.
@@ -204,11 +201,11 @@ impl Memo {
     fn forget(&mut self, dictionary: &Dictionary, ty: LogicalType) -> Result<(), EvalError> {
         let slot_count = dictionary.len() + 1;
         self.states.clear();
-        self.states.try_reserve(slot_count)?;
-        self.states.resize(slot_count, 0);
-        if ty != LogicalType::Bool {
-            self.words.try_reserve(slot_count.saturating_sub(self.words.len()))?;
-            self.words.resize(slot_count, 0);
+        resize(&mut self.states, slot_count)?;
+        if is_wide(ty) {
+            resize(&mut self.wide, slot_count)?;
+        } else if ty != LogicalType::Bool {
+            resize(&mut self.narrow, slot_count)?;
         }
         self.strings.clear();
         self.interned.clear();
@@ -220,11 +217,11 @@ impl Memo {
         let (Some(shortcut), Some(source)) = (&self.shortcut, dictionary.source()) else { return Ok(()) };
         match shortcut {
             Shortcut::Length { characters } => {
-                let mut lengths = vec![0; dictionary.len()];
-                source.lengths(*characters, &mut lengths)?;
-                self.words.iter_mut().zip(lengths).for_each(|(word, length)| *word = length.into());
+                source.lengths(*characters, &mut self.narrow[..dictionary.len()])?;
                 self.states.fill(KNOWN);
             }
+            // Each search of an unsorted dictionary decodes it.
+            Shortcut::Among { values, .. } if values.len() > 1 && !source.is_sorted() => return Ok(()),
             Shortcut::Among { values, found } => {
                 self.states.fill(if *found { KNOWN } else { KNOWN | TRUE });
                 for value in values.iter() {
@@ -302,24 +299,28 @@ impl Memo {
         };
         let decided = rows - undecided.get();
         self.has_nulls |= !((truth.unknown & decided) - *self.entries.nulls()).is_empty();
-        decided.iter().for_each(|position| self.states[slot_of(position)] = KNOWN);
-        (truth.passed & decided).iter().for_each(|position| self.states[slot_of(position)] |= TRUE);
-        (truth.unknown & decided).iter().for_each(|position| self.states[slot_of(position)] |= NULL);
+        let states = &mut self.states[..];
+        (0..count).for_each(|position| states[slot_of(position)] = KNOWN);
+        truth.passed.iter().for_each(|position| states[slot_of(position)] = KNOWN | TRUE);
+        truth.unknown.iter().for_each(|position| states[slot_of(position)] = KNOWN | NULL);
+        undecided.get().iter().for_each(|position| states[slot_of(position)] = 0);
         if node.ty == LogicalType::Bool {
             return Ok(());
         }
         let (mut scratch, mut latest) = (Entries::default(), None);
         for position in (decided - truth.unknown).iter() {
-            self.words[slot_of(position)] = match node.out.value(position, &mut scratch)? {
+            match node.out.value(position, &mut scratch)? {
                 // Sorted entries tend to give runs of the same result.
-                Value::Bytes(bytes) => match latest {
-                    Some(index) if self.strings.get(index as usize) == bytes => index,
-                    _ => *latest.insert(self.intern(bytes)?),
+                Value::Bytes(bytes) => {
+                    self.narrow[slot_of(position)] = match latest {
+                        Some(index) if self.strings.get(index as usize) == bytes => index,
+                        _ => *latest.insert(self.intern(bytes)?),
+                    }
                 }
-                .into(),
-                Value::Word(word) => word,
+                Value::Word(word) if is_wide(node.ty) => self.wide[slot_of(position)] = word,
+                Value::Word(word) => self.narrow[slot_of(position)] = word as u32,
                 Value::Null => unreachable!("NULL results were left out"),
-            };
+            }
         }
         Ok(())
     }
@@ -340,6 +341,29 @@ impl Memo {
             }
         }
     }
+}
+
+fn is_wide(ty: LogicalType) -> bool {
+    ty.is_word() && ty.word_range().1 > i32::MAX.into()
+}
+
+fn resize<T: Clone + Default>(slots: &mut Vec<T>, count: usize) -> Result<(), EvalError> {
+    slots.try_reserve(count.saturating_sub(slots.len()))?;
+    slots.resize(count, T::default());
+    Ok(())
+}
+
+#[inline(never)]
+fn gather<S: Copy, T>(
+    slots: &[S],
+    input: &Vector,
+    rows: &Bitmap,
+    out: &mut [T; BATCH_ROWS],
+    convert: impl Fn(S) -> T,
+) {
+    let (codes, Some(null_slot)) = (input.codes(), slots.len().checked_sub(1)) else { return };
+    kernels::for_rows_or_blocks(rows, |row| out[row] = convert(slots[null_slot.min(codes[row] as usize)]));
+    (*rows & *input.nulls()).iter().for_each(|row| out[row] = convert(slots[null_slot]));
 }
 
 /// Whether evaluating `expr` needs the bytes of a column's values.

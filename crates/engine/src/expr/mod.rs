@@ -11,6 +11,7 @@ mod evaluator;
 mod function;
 mod kernels;
 mod key;
+mod labels;
 mod like;
 mod memo;
 mod node;

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use super::kernels::{self, Call, ValueSet};
+use super::labels::Labels;
 use super::memo::Memo;
 use super::{Batch, Comparison, Expr, Host, HostCall, Operator, Retry};
-use crate::vector::{Bitmap, Collation, EvalError, Form, LogicalType, Vector};
+use crate::vector::{Bitmap, Collation, EvalError, LogicalType, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -71,6 +72,7 @@ pub(super) struct Node {
     scratch: Vec<Vector>,
     /// For `CASE` and its kin, the rows that take each argument as their result.
     choices: Vec<Bitmap>,
+    labels: Labels,
     set: Option<ValueSet>,
     memo: Option<Box<Memo>>,
     /// Whether the value is the same for every row, and is yet to be computed.
@@ -90,6 +92,7 @@ impl Node {
             out: Vector::default(),
             scratch: Vec::new(),
             choices: Vec::new(),
+            labels: Labels::new(expr)?,
             set: None,
             memo,
             invariant: !expr.any(&mut |part| {
@@ -297,22 +300,21 @@ impl Node {
             let results = self.args.iter().map(|arg| arg.result(context)).zip(&self.choices);
             results.map(|(from, rows)| (from, *rows - *from.nulls())).filter(|(_, rows)| !rows.is_empty())
         };
-        let mut forms = parts().map(|(from, _)| from.form());
-        match forms.next() {
-            Some(Form::Decimal { scale }) if forms.all(|form| form == Form::Decimal { scale }) => {
-                self.out.start_decimal(scale);
-            }
-            _ => self.out.start_values(self.ty),
+        let present = parts().fold(Bitmap::EMPTY, |present, (_, rows)| present | rows);
+        let is_merged = if self.ty.is_numeric() {
+            kernels::merge_numerics(parts(), &mut self.scratch[0], &mut self.out).is_some()
+        } else if self.ty.is_word() {
+            let words = self.out.start_words();
+            parts().for_each(|(from, rows)| kernels::blend(from.words(), &rows, words));
+            true
+        } else {
+            self.labels.merge(parts(), &mut self.out)?
+        };
+        if !is_merged {
+            self.out.start_bytes();
+            parts().try_for_each(|(from, rows)| self.out.copy_rows(from, &rows))?;
         }
-        *self.out.nulls_mut() = *rows;
-        for (from, rows) in parts() {
-            if self.out.form() == Form::Bytes {
-                self.out.copy_rows(from, &rows)?;
-            } else {
-                kernels::blend(from.words(), &rows, self.out.words_mut());
-                *self.out.nulls_mut() -= rows;
-            }
-        }
+        *self.out.nulls_mut() = *rows - present;
         Ok(())
     }
 
@@ -338,7 +340,7 @@ impl Node {
         }
         // Where no stored value can be declined, one that is must be damaged.
         context.call_host(retry.ok_or(EvalError::Damaged)?, self.ty, args, &declined, answers)?;
-        if matches!(self.out.form(), Form::Decimal { .. }) && !(declined - *answers.nulls()).is_empty() {
+        if self.out.scale().is_some() && !(declined - *answers.nulls()).is_empty() {
             answers.copy_rows(&self.out, &(*rows - declined))?;
             std::mem::swap(answers, &mut self.out);
             return Ok(());

@@ -205,7 +205,7 @@ impl BestRows<'_> {
         let mut rows = all - nulls;
         let mut worst = i64::MAX;
         match (vector.form(), vector.dictionary()) {
-            (Form::Words | Form::Decimal { .. }, _) => {
+            (Form::Words | Form::Decimal { .. } | Form::Mixed { .. }, _) => {
                 ranks
                     .iter_mut()
                     .zip(&vector.words()[..row_count])

@@ -135,10 +135,13 @@ impl<'a> ColumnReader<'a> {
             (Representation::Words, _) if self.ty.is_word() => {
                 self.gather(stored, selection, into.start_words(), &mut nulls)?
             }
-            (Representation::Decimal { scale: scale @ ..=18, wide: false, uniform_scale: true }, _)
+            (Representation::Decimal { scale: scale @ ..=18, wide: false, uniform_scale }, _)
                 if self.ty.is_numeric() =>
             {
                 self.gather(stored, selection, into.start_decimal(scale as u8), &mut nulls)?;
+                if !uniform_scale {
+                    self.read_display_scales(stored, selection, into.mix_scales())?;
+                }
             }
             (Representation::Decimal { scale, .. }, _) if self.ty.is_numeric() => {
                 self.write_payloads(stored, scale, selection, into, &mut nulls)?;
@@ -204,7 +207,24 @@ impl<'a> ColumnReader<'a> {
         })
     }
 
-    /// For decimals that are too wide for a word, or that differ in their display scales.
+    fn read_display_scales(
+        &mut self,
+        stored: &'a Stored,
+        selection: Selection<'_>,
+        into: &mut [u8],
+    ) -> Result<()> {
+        let mut scales = [0; BATCH_ROWS];
+        self.for_each_span(stored, selection, &mut Bitmap::default(), |span, chunk, (start, len), rows| {
+            chunk.decode_scales(start, &mut scales[..len])?;
+            into[span.position..]
+                .iter_mut()
+                .zip(rows.iter())
+                .for_each(|(into, row)| *into = scales[row] as u8);
+            Ok(())
+        })
+    }
+
+    /// For decimals that are too wide for a word.
     fn write_payloads(
         &mut self,
         stored: &'a Stored,

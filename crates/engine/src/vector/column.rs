@@ -16,6 +16,10 @@ pub enum Form {
     Decimal {
         scale: u8,
     },
+    /// As `Decimal`, but some rows are displayed with fewer decimals: see [`Vector::display_scales`].
+    Mixed {
+        scale: u8,
+    },
     Bytes,
     /// Codes into a [`Dictionary`] of byte strings.
     Dictionary,
@@ -56,6 +60,7 @@ pub struct Vector {
     constant: bool,
     nulls: Bitmap,
     words: Lane<i64>,
+    scales: Lane<u8>,
     codes: Lane<u32>,
     spans: Lane<Span>,
     /// The bytes that `spans` point into.
@@ -70,6 +75,7 @@ impl Default for Vector {
             constant: false,
             nulls: Bitmap::EMPTY,
             words: Lane(None),
+            scales: Lane(None),
             codes: Lane(None),
             spans: Lane(None),
             heap: Entries::default(),
@@ -96,7 +102,7 @@ impl Vector {
         &self.nulls
     }
 
-    /// For the forms `Words` and `Decimal`.
+    /// For the forms `Words`, `Decimal` and `Mixed`.
     #[inline]
     pub fn words(&self) -> &[i64; BATCH_ROWS] {
         self.words.get()
@@ -117,6 +123,7 @@ impl Vector {
     /// For the form `Bytes`.
     #[inline]
     pub fn bytes(&self, row: usize) -> &[u8] {
+        debug_assert_eq!(self.form, Form::Bytes);
         let span = self.spans.get()[row];
         &self.heap.bytes[span.start as usize..span.end as usize]
     }
@@ -135,9 +142,10 @@ impl Vector {
         Ok(match (self.form, &self.dictionary) {
             (_, Some(dictionary)) => Value::Bytes(dictionary.entry(self.codes()[row], scratch)?),
             (Form::Words, _) => Value::Word(self.words()[row]),
-            (Form::Decimal { scale }, _) => {
+            (Form::Decimal { .. } | Form::Mixed { .. }, _) => {
+                let (digits, scale) = self.decimal(row);
                 scratch.clear();
-                numeric::write(self.words()[row].into(), scale.into(), &mut scratch.bytes);
+                numeric::write(digits.into(), scale.into(), &mut scratch.bytes);
                 Value::Bytes(&scratch.bytes)
             }
             _ => Value::Bytes(self.bytes(row)),
@@ -286,17 +294,17 @@ impl Vector {
         if rows.is_empty() {
             return Ok(());
         }
-        if matches!(self.form, Form::Words | Form::Decimal { .. }) {
-            debug_assert_eq!(self.form, from.form);
+        if self.form == Form::Words {
             let (into, from) = (self.words.get_mut(), from.words());
             rows.iter().for_each(|row| into[row] = from[row]);
             return Ok(());
         }
         match (from.form, &from.dictionary) {
             (_, Some(dictionary)) => self.copy_entries(dictionary, from.codes(), &rows),
-            (Form::Decimal { scale }, _) => {
-                rows.iter().try_for_each(|row| self.set_numeric(row, from.words()[row].into(), scale.into()))
-            }
+            (Form::Decimal { .. } | Form::Mixed { .. }, _) => rows.iter().try_for_each(|row| {
+                let (digits, scale) = from.decimal(row);
+                self.set_numeric(row, digits.into(), scale.into())
+            }),
             _ => rows.iter().try_for_each(|row| self.set_bytes(row, from.bytes(row))),
         }
     }
@@ -339,26 +347,66 @@ impl Vector {
         scratch.copy_rows(self, rows)?;
         Ok(scratch)
     }
+}
 
-    /// Turns `numeric` payloads into the form `Decimal`, if those of `rows` all fit it with one scale.
+/// Numerics as scaled words.
+impl Vector {
+    /// The scale of the words, for the forms `Decimal` and `Mixed`.
+    #[inline]
+    pub fn scale(&self) -> Option<u8> {
+        if let Form::Decimal { scale } | Form::Mixed { scale } = self.form { Some(scale) } else { None }
+    }
+
+    /// Set exactly when the form is `Mixed`. The decimals that a row does not display are zeros.
+    #[inline]
+    pub fn display_scales(&self) -> Option<&[u8; BATCH_ROWS]> {
+        matches!(self.form, Form::Mixed { .. }).then(|| self.scales.get())
+    }
+
+    /// A row's digits at its display scale, and that scale.
+    #[inline]
+    pub fn decimal(&self, row: usize) -> (i64, u8) {
+        let (word, scale) = (self.words()[row], self.scale().expect("the vector has another form"));
+        let Some(shown) = self.display_scales().map(|scales| scales[row]) else { return (word, scale) };
+        (word_power_of_ten(scale.saturating_sub(shown)).map_or(0, |padding| word / padding), shown)
+    }
+
+    /// Turns the form `Decimal` into `Mixed`, for the caller to lower display scales.
+    pub fn mix_scales(&mut self) -> &mut [u8; BATCH_ROWS] {
+        if let Form::Decimal { scale } = self.form {
+            self.form = Form::Mixed { scale };
+            self.scales.get_mut().fill(scale);
+        }
+        self.scales.get_mut()
+    }
+
+    /// Turns `numeric` payloads into scaled words, if those of `rows` all fit.
     pub fn narrow_numerics(&mut self, rows: &Bitmap) {
-        if self.form != Form::Bytes {
+        let rows = *rows - self.nulls;
+        if self.form != Form::Bytes || rows.is_empty() {
             return;
         }
-        let mut common_scale = None;
-        for row in (*rows - self.nulls).iter() {
-            match narrow_decimal(self.bytes(row)) {
-                Some((word, scale)) if *common_scale.get_or_insert(scale) == scale => {
-                    self.words.get_mut()[row] = word;
-                }
-                _ => return,
-            }
+        for row in rows.iter() {
+            let Some((word, scale)) = narrow_decimal(self.bytes(row)) else { return };
+            (self.words.get_mut()[row], self.scales.get_mut()[row]) = (word, scale);
         }
-        if let Some(scale) = common_scale {
-            self.form = Form::Decimal { scale };
+        let (words, scales) = (self.words.get_mut(), self.scales.get());
+        let (least, scale) =
+            rows.iter().fold((u8::MAX, 0), |(low, high), row| (low.min(scales[row]), high.max(scales[row])));
+        let align = |row: usize| {
+            words[row] = words[row].checked_mul(word_power_of_ten(scale - scales[row])?)?;
+            Some(())
+        };
+        if least == scale || rows.iter().try_for_each(align).is_some() {
+            self.form = if least == scale { Form::Decimal { scale } } else { Form::Mixed { scale } };
             self.constant = false;
         }
     }
+}
+
+#[inline]
+pub fn word_power_of_ten(exponent: u8) -> Option<i64> {
+    (*numeric::POWERS_OF_TEN.get(usize::from(exponent))?).try_into().ok()
 }
 
 fn narrow_decimal(payload: &[u8]) -> Option<(i64, u8)> {

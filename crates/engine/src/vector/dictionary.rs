@@ -96,6 +96,15 @@ impl Dictionary {
         self.source().is_some_and(DictionarySource::is_sorted)
     }
 
+    pub fn find(&self, entry: &[u8]) -> Result<Option<u32>, EvalError> {
+        Ok(match self.source() {
+            Some(source) => source.find(entry)?,
+            None => self
+                .entries()
+                .map(|entries| (0..self.len as u32).find(|&code| entries.get(code as usize) == entry))?,
+        })
+    }
+
     /// One entry, without decoding the others.
     #[inline]
     pub fn entry<'a>(&'a self, code: u32, scratch: &'a mut Entries) -> Result<&'a [u8], EvalError> {

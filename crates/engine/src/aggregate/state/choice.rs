@@ -126,6 +126,10 @@ impl BytesChoice {
                 self.pending.grow(self.spans.len())?;
                 self.pending.update(rows, argument.words());
             }
+            (Form::Mixed { .. }, _) => {
+                let mut payloads = Vector::default();
+                self.update(rows, argument.as_bytes(&rows.bitmap(), &mut payloads)?)?;
+            }
             (_, Some(dictionary)) if self.can_choose_by_code(dictionary) => {
                 if !matches!(&self.coding, Some(Coding::Dictionary(old)) if old.id() == dictionary.id()) {
                     self.settle(Some(Coding::Dictionary(dictionary.clone())))?;

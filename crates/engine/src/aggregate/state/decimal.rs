@@ -45,6 +45,9 @@ impl DecimalSum {
         let scale = match argument.form() {
             Form::Words => 0,
             Form::Decimal { scale } => scale.into(),
+            Form::Mixed { scale } if !self.is_squared => {
+                return self.update_from_mixed(rows, argument, scale.into());
+            }
             _ => return self.update_from_payloads(rows, argument),
         };
         let words = argument.words();
@@ -86,6 +89,22 @@ impl DecimalSum {
         if !is_known {
             rows.fold(scales, words, |own, _| own.max(scale));
         }
+    }
+
+    fn update_from_mixed(&mut self, rows: Rows<'_>, argument: &Vector, scale: u16) -> Result<()> {
+        let (words, shown) = (argument.words(), argument.display_scales().expect("the form is mixed"));
+        self.raise_scale(scale);
+        if scale != self.scale {
+            return rows.try_for_each(|group, row| {
+                self.add(group, words[row].into(), scale, shown[row].into());
+                Ok(())
+            });
+        }
+        rows.fold(&mut self.digits, words, |sum, word| sum + i128::from(word));
+        if self.display_scales.len() > BATCH_ROWS || self.display_scales.iter().any(|&own| own < scale) {
+            rows.fold(&mut self.display_scales, shown, |own, shown| own.max(shown.into()));
+        }
+        Ok(())
     }
 
     fn update_from_payloads(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {

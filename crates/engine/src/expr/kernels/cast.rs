@@ -4,10 +4,10 @@ use std::io::Write;
 
 use super::arithmetic::{double, double_word, single, single_word};
 use super::loops::{EXACT_LIMIT, map_blocks, map_rows, whole_to_word};
-use super::numeric::{Decimal, map_decimals, round_words, word_power_of_ten};
+use super::numeric::{Decimal, map_decimals, round_words};
 use super::{Call, Outcome, Words};
 use crate::expr::Function;
-use crate::vector::{Bitmap, Form, LogicalType as Type, Vector};
+use crate::vector::{Bitmap, LogicalType as Type, Vector, word_power_of_ten};
 
 /// The powers of ten that a double holds exactly.
 const EXACT_POWERS: [f64; 23] = {
@@ -84,14 +84,14 @@ fn between_words(call: &Call<'_>, out: &mut Words) -> Bitmap {
 fn from_numeric(call: &Call<'_>, out: &mut Words) -> Bitmap {
     let (input, rows) = (call.args[0], call.rows);
     let (least, greatest) = call.ty.word_range();
-    let rest = match (input.form(), call.ty) {
-        (Form::Decimal { scale: scale @ 0..23 }, Type::Float64) => {
+    let rest = match (input.scale(), call.ty) {
+        (Some(scale @ 0..23), Type::Float64) => {
             let power = EXACT_POWERS[usize::from(scale)];
             map_blocks(call.words(), rows, out, move |a, _| {
                 (double_word(a as f64 / power), a.unsigned_abs() < 1 << 53)
             })
         }
-        (Form::Decimal { scale }, ty) if ty.is_integer() => {
+        (Some(scale), ty) if ty.is_integer() => {
             round_words(&Function::Round(0), input.words(), scale, 0, rows, out).unwrap_or(*rows)
                 | super::loops::test_blocks([out; 2], rows, move |a, _| (a < least) | (a > greatest))
         }

@@ -126,7 +126,7 @@ impl ValueSet {
         for value in self.values.iter() {
             match (value, form) {
                 (Scalar::Word(word), _) => self.ranks.extend([word_rank(self.ty, *word)]),
-                (Scalar::Bytes(payload), Form::Decimal { scale }) => {
+                (Scalar::Bytes(payload), Form::Decimal { scale } | Form::Mixed { scale }) => {
                     self.ranks.extend(NumericParts::of(payload).word_at(scale))
                 }
                 (Scalar::Bytes(bytes), _) => {

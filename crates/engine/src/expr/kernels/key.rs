@@ -4,7 +4,7 @@ use super::arithmetic::{double, single};
 use super::loops::{map_blocks, map_rows, test_blocks};
 use super::numeric::Decimal;
 use super::{Call, Outcome};
-use crate::vector::{Bitmap, Form, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
+use crate::vector::{Bitmap, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
 
 /// The keys of -Infinity, Infinity and NaN, by class, among those of 18-digit numbers.
 const SPECIAL_KEYS: [(i8, i64); 3] = [(-2, i64::MIN), (2, i64::MAX - 1), (3, i64::MAX)];
@@ -18,7 +18,7 @@ pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
         LogicalType::Float64 => {
             map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(double(a)), true))
         }
-        LogicalType::Numeric { fixed_scale: Some(scale) } if input.form() == (Form::Decimal { scale }) => {
+        LogicalType::Numeric { fixed_scale: Some(scale) } if input.scale() == Some(scale) => {
             *out.start_words() = *input.words();
             Bitmap::EMPTY
         }
@@ -29,10 +29,8 @@ pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
             let class = NumericParts::of(input.bytes(row)).class;
             SPECIAL_KEYS.into_iter().find(|special| special.0 == class).map(|special| special.1)
         }),
-        ty => match input.form() {
-            Form::Decimal { scale } => {
-                call.map_to_bytes(out, |row| Some(short_key(input.words()[row], scale)))?
-            }
+        ty => match input.scale() {
+            Some(scale) => call.map_to_bytes(out, |row| Some(short_key(input.words()[row], scale)))?,
             _ => call.write_bytes(
                 out,
                 |row| input.bytes(row).len() + 16,

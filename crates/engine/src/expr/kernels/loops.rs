@@ -139,16 +139,15 @@ pub fn expand_bits(rows: &Bitmap, out: &mut Words) {
     blend(&[1; BATCH_ROWS], rows, out);
 }
 
-/// Copies the words of `rows`.
-pub fn blend(from: &Words, rows: &Bitmap, out: &mut Words) {
+/// Copies the values of `rows`.
+pub fn blend<T: Copy>(from: &[T; BATCH_ROWS], rows: &Bitmap, out: &mut [T; BATCH_ROWS]) {
     vectorized(
         #[inline(always)]
         move || {
             let blocks = out.as_chunks_mut::<64>().0.iter_mut().zip(from.as_chunks::<64>().0).zip(rows.0);
             for ((out, from), bits) in blocks.filter(|&(_, bits)| bits != 0) {
                 for bit in 0..64 {
-                    let mask = ((bits >> bit & 1) as i64).wrapping_neg();
-                    out[bit] = from[bit] & mask | out[bit] & !mask;
+                    out[bit] = std::hint::select_unpredictable(bits >> bit & 1 != 0, from[bit], out[bit]);
                 }
             }
         },

@@ -15,6 +15,8 @@ mod time;
 pub(super) use compare::{ValueSet, compare};
 pub(super) use loops::{blend, expand_bits, for_rows_or_blocks, look_up_flag, nonzero};
 
+pub(super) use numeric::merge as merge_numerics;
+
 use super::Function;
 use crate::vector::{BATCH_ROWS, Bitmap, EvalError, LogicalType, Vector};
 

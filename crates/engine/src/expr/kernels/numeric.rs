@@ -7,7 +7,7 @@ use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 use super::loops::{self, EXACT_LIMIT, map_blocks, whole_to_word};
 use super::{Call, Outcome, Words};
 use crate::expr::Function;
-use crate::vector::{BATCH_ROWS, Bitmap, Form, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Form, Vector, word_power_of_ten};
 
 /// The scale beyond which PostgreSQL starts to round quotients; products go further.
 const MAX_SCALE: u16 = 1000;
@@ -22,10 +22,11 @@ pub struct Decimal {
 impl Decimal {
     #[inline(always)]
     pub fn read(vector: &Vector, row: usize) -> Option<Self> {
-        match vector.form() {
-            Form::Decimal { scale } => Some(Self { digits: vector.words()[row].into(), scale: scale.into() }),
-            _ => Self::parse(vector.bytes(row)),
+        if vector.scale().is_none() {
+            return Self::parse(vector.bytes(row));
         }
+        let (digits, scale) = vector.decimal(row);
+        Some(Self { digits: digits.into(), scale: scale.into() })
     }
 
     #[inline(always)]
@@ -101,10 +102,6 @@ impl Decimal {
 
 fn power_of_ten(exponent: u16) -> Option<i128> {
     POWERS_OF_TEN.get(usize::from(exponent)).copied()
-}
-
-pub fn word_power_of_ten(exponent: u8) -> Option<i64> {
-    power_of_ten(exponent.into())?.try_into().ok()
 }
 
 /// In 64 bits where that is enough, since dividing 128 is a library call.
@@ -226,7 +223,27 @@ fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()
         }
         _ => return None,
     };
+    if declined.is_empty() && sides.iter().any(|side| side.display_scales().is_some()) {
+        let [left, right] = sides.map(display_scales);
+        let pairs = left.iter().zip(&right);
+        match function {
+            Function::Add | Function::Subtract | Function::Negate | Function::Abs => {
+                out.mix_scales().iter_mut().zip(pairs).for_each(|(scale, (a, b))| *scale = *a.max(b));
+            }
+            Function::Multiply => {
+                out.mix_scales()
+                    .iter_mut()
+                    .zip(pairs)
+                    .for_each(|(scale, (a, b))| *scale = a.wrapping_add(*b));
+            }
+            _ => {}
+        }
+    }
     declined.is_empty().then_some(())
+}
+
+fn display_scales(vector: &Vector) -> [u8; BATCH_ROWS] {
+    vector.display_scales().copied().unwrap_or([vector.scale().unwrap_or(0); BATCH_ROWS])
 }
 
 /// Changes the scale of words, rounding as `function` does. Returns the rows that were too large.
@@ -256,11 +273,30 @@ pub fn round_words(
     }))
 }
 
-pub fn scales(sides: [&Vector; 2]) -> Option<[u8; 2]> {
-    match sides.map(Vector::form) {
-        [Form::Decimal { scale: left }, Form::Decimal { scale: right }] => Some([left, right]),
-        _ => None,
+/// Starts `out` with the given rows of several vectors, unless these do not fit words of one scale.
+pub fn merge<'a>(
+    parts: impl Iterator<Item = (&'a Vector, Bitmap)> + Clone,
+    scratch: &mut Vector,
+    out: &mut Vector,
+) -> Option<()> {
+    let scale = parts.clone().try_fold(0, |greatest, (from, _)| Some(from.scale()?.max(greatest)))?;
+    out.start_decimal(scale);
+    for (from, rows) in parts {
+        if from.form() == (Form::Decimal { scale }) {
+            loops::blend(from.words(), &rows, out.words_mut());
+            continue;
+        }
+        let aligned = scratch.start_words();
+        round_words(&Function::Round(scale), from.words(), from.scale()?, scale, &rows, aligned)
+            .filter(Bitmap::is_empty)?;
+        loops::blend(aligned, &rows, out.words_mut());
+        loops::blend(&display_scales(from), &rows, out.mix_scales());
     }
+    Some(())
+}
+
+pub fn scales(sides: [&Vector; 2]) -> Option<[u8; 2]> {
+    Some([sides[0].scale()?, sides[1].scale()?])
 }
 
 /// What to multiply two numbers' words by to bring them to the greater of their scales.
