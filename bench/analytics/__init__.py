@@ -1,0 +1,1 @@
+"""Ordinary analytics queries, unlike ClickBench's, on three differently shaped tables."""
