@@ -186,3 +186,11 @@ unsafe extern "C-unwind" fn forget_at_abort(event: pg_sys::XactEvent::Type, _arg
         HELD.with_borrow_mut(|held| held.tokens.clear());
     }
 }
+
+/// Ends the statement if memory has run out, while there is still enough to end it with.
+#[inline]
+pub fn check_headroom() {
+    if !pgcolumnar_engine::secure_headroom() {
+        crate::storage::table::fail(pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
+    }
+}

@@ -19,7 +19,10 @@ SETTINGS = {
 
 
 def pytest_sessionstart(session):
-    session.config.stash[INSTALLATION] = Installation.build("dev")
+    try:
+        session.config.stash[INSTALLATION] = Installation.build("dev")
+    except SystemExit as failure:
+        pytest.exit(str(failure), returncode=1)
 
 
 @pytest.fixture(scope="session")

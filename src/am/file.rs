@@ -110,6 +110,7 @@ pub unsafe extern "C-unwind" fn estimate_size(
     rows: *mut f64,
     all_visible_share: *mut f64,
 ) {
+    crate::budget::check_headroom();
     // SAFETY: the relation is ours, and the other arguments are the caller's outputs.
     unsafe {
         let table = Table::new(relation);

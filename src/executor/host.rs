@@ -73,6 +73,7 @@ impl pgcolumnar_engine::Host for Host {
 
     fn check_interrupts(&mut self) {
         pg_sys::check_for_interrupts!();
+        crate::budget::check_headroom();
     }
 
     fn acquire_resources(&mut self) -> Resources {

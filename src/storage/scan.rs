@@ -138,6 +138,7 @@ impl TableScan {
 
     /// Reads a span, after writing out the rows of it that are visible but still in our own buffer.
     fn complete(&self, read: impl Fn() -> Option<Span>) -> Option<Span> {
+        crate::budget::check_headroom();
         let lacks_rows = |span: &Span| {
             matches!(span.content, Content::Reserved(origin)
                 if self.viewer.is_mvcc() && self.viewer.sees_insertion(origin))

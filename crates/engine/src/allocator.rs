@@ -9,6 +9,8 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::headroom;
+
 const SMALLEST_BYTES: usize = 8 << 10;
 const LARGEST_BYTES: usize = 64 << 20;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -94,7 +96,7 @@ impl RecyclingAllocator {
     }
 
     fn take(&self, class: SizeClass) -> *mut u8 {
-        self.take_retained(class).unwrap_or_else(|| self.insist(|| class.obtain()))
+        self.take_retained(class).unwrap_or_else(|| self.insist(class.size_bytes, || class.obtain()))
     }
 
     fn take_retained(&self, class: SizeClass) -> Option<*mut u8> {
@@ -108,7 +110,10 @@ impl RecyclingAllocator {
 
     /// If `allocate` fails, gives every free block back to the system and tries once more.
     #[inline]
-    fn insist(&self, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+    fn insist(&self, size_bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+        if headroom::is_off_limits(size_bytes) {
+            return null_mut();
+        }
         let block = allocate();
         if !block.is_null() {
             return block;
@@ -120,7 +125,7 @@ impl RecyclingAllocator {
                 unsafe { class.release(block) }
             }
         }
-        allocate()
+        headroom::rescuing(size_bytes, allocate)
     }
 
     /// # Safety
@@ -156,7 +161,7 @@ unsafe impl GlobalAlloc for RecyclingAllocator {
         match SizeClass::of(layout.size(), layout.align()) {
             Some(class) => self.take(class),
             // SAFETY: the caller's contract is the same.
-            None => self.insist(|| unsafe { System.alloc(layout) }),
+            None => self.insist(layout.size(), || unsafe { System.alloc(layout) }),
         }
     }
 
@@ -176,7 +181,7 @@ unsafe impl GlobalAlloc for RecyclingAllocator {
         // SAFETY: the caller vouches for the block and the new size, and the copy fits in both blocks.
         unsafe {
             match classes {
-                (None, None) => self.insist(|| System.realloc(block, layout, new_size)),
+                (None, None) => self.insist(new_size, || System.realloc(block, layout, new_size)),
                 (old, new) if old == new => block,
                 _ => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(new_size, layout.align()));

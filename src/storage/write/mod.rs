@@ -39,6 +39,7 @@ thread_local! {
 /// Stores a row and returns its number.
 #[inline]
 pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
+    crate::budget::check_headroom();
     let oid = table.oid();
     if WRITERS.with_borrow(|writers| writers.by_table.get(&oid).is_some_and(|writer| writer.origin != origin))
     {
