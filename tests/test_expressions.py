@@ -1,6 +1,7 @@
 """Every kernel, on every pairing of awkward values, gives heap's results and errors."""
 
 import itertools
+import os
 from random import Random
 
 import pytest
@@ -108,3 +109,31 @@ def test_other_time_zones(twins, zone):
     load(twins, awkwardness=1)
     twins.run(f"SET timezone = '{zone}'")
     check(twins, [form for form in forms_of("timestamptz") + FORMS["timestamptz"] if "CASE" not in form])
+
+
+def random_pattern(random, depth=0):
+    atoms = ["a", "a", "b", "b", "/", "é", ".", "[ab]", "[^/]", "[^a]", r"\w", "(?:ab)", "(?:a|ab)", "(?:b/|aa)"]
+    parts = []
+    for _ in range(random.randint(1, 4 - depth)):
+        if depth < 2 and random.random() < 0.35:
+            parts.append(f"({random_pattern(random, depth + 1)}){random.choice(['', '', '', '?'])}")
+        else:
+            parts.append(random.choice(atoms) + random.choice(["", "", "?", "?", "*", "*", "+", "{2}", "{1,2}"]))
+    return random.choice(["", "", "^"] * (depth == 0) or [""]) + "".join(parts) + "$" * (random.random() < 0.1)
+
+
+def test_random_regular_expressions(twins):
+    random = Random(os.environ.get("RANDOM_SEEDS", 0))
+    texts = {"".join(random.choices("aaabb/é", k=random.randrange(8))) for _ in range(500)}
+    twins.run(
+        "SET enable_sort = off; SET pgcolumnar.scan_setup_cost = 0",
+        f"CREATE TABLE pair AS SELECT unnest(ARRAY[{', '.join(map(quoted, sorted(texts)))}]) AS k",
+    )
+    native_count = 0
+    for _ in range(pattern_count := 4_000 if "RANDOM_SEEDS" in os.environ else 400):
+        pattern = random_pattern(random)
+        replace = rf"regexp_replace(k, '{pattern}', '<\1|\2|\3|\&>', 'g')"
+        twins.run(query([replace, f"substring(k FROM '{pattern}')", f"k ~ '{pattern}'"], "true"))
+        plan = twins.plan(query([replace], "true"))
+        native_count += "ColumnarAggregate" in plan and "runs in PostgreSQL" not in plan
+    assert native_count > pattern_count / 4
