@@ -124,6 +124,8 @@ def _forms() -> dict[str, list[str]]:
         "{numeric}::numeric(«5, 1¦18, 2¦30, 12»)",
         "mod({numeric}, «7¦0.3»)",
         "sqrt({numeric})",
+        "«ceil¦floor¦round¦trunc»({numeric} / «{numeric}¦0.25»)",
+        "«round¦trunc»({numeric} / {int2}, 2)",
         "round(«{float4}¦{float8}»::numeric, «0¦1¦6»)",
         "«{float4}¦{float8}»::numeric(«3, 1¦24, 2»)",
         "power({numeric}, 2)",

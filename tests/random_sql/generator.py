@@ -80,6 +80,9 @@ class Generator:
     def settings(self) -> str:
         choices = {f"pgcolumnar.enable_{name}": "off" if self.chance(0.08) else "on" for name in SWITCHES}
         choices["pgcolumnar.scan_setup_cost"] = "0"
+        choices["pgcolumnar.max_threads"] = self.random.choice(["1", "0", "4"])
+        choices["pgcolumnar.max_memory"] = self.random.choice(["0", "0", "64kB"])
+        choices["work_mem"] = self.random.choice(["64kB", "4MB"])
         choices["timezone"] = self.random.choice(ZONES)
         return "; ".join(f"SET {name} = '{value}'" for name, value in choices.items())
 

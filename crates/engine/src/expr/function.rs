@@ -21,7 +21,7 @@ pub enum Function {
     Ceil,
     Floor,
     /// To this many decimal places. With a float argument, a `numeric` result is that of its cast; so too
-    /// for `Rescale`.
+    /// for `Rescale`. With two numerics, this and the other ways to round apply to their quotient.
     Round(u8),
     Truncate(u8),
     Sqrt,

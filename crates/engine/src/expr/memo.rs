@@ -1,21 +1,17 @@
-//! Evaluation once per dictionary entry, for an expression that reads a single column.
+//! Evaluation once per distinct value, for an expression that depends on a single dictionary or [`Pivot`].
 //!
-//! Results are remembered for as long as the column's dictionary stays the same. If the query will meet many
-//! of the entries, all are evaluated in one speculative sweep, which never calls the host. Any other entry
-//! is evaluated when a selected row first uses it.
+//! Results are remembered for as long as the codes keep their meaning. If the query will meet many of a
+//! dictionary's entries, all are evaluated in one speculative sweep, which never calls the host. Any other
+//! value is evaluated when a selected row first uses it.
 
 use std::cell::Cell;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
 use super::node::{Context, Node, Truth};
-use super::{Comparison, Encoding, Expr, Function, Operator, TextFunction, kernels};
-use crate::vector::{
-    BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, LogicalType, PushEntry, Scalar, Value, Vector,
-};
+use super::results::{Codes, Results};
+use super::window::{Pivot, WINDOW_SIZE, Window};
+use super::{Comparison, Encoding, Expr, Function, Host, Operator, TextFunction};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, EvalError, LogicalType, Scalar, Vector};
 
 /// Decoding an entry on its own costs several times its share of a sweep.
 const ENTRIES_PER_ROW_TO_SWEEP: usize = 4;
@@ -23,11 +19,6 @@ const ENTRIES_PER_ROW_TO_SWEEP: usize = 4;
 const MAX_RESULT_BYTES: usize = 32 << 20;
 /// With more values than this, decoding the entries beats searching for each value.
 const MAX_LOOKUPS: usize = 64;
-
-/// The bits of an entry's state.
-const KNOWN: u8 = 1;
-const NULL: u8 = 2;
-const TRUE: u8 = 4;
 
 /// An expression that a compressed dictionary answers without being decoded.
 enum Shortcut {
@@ -53,323 +44,220 @@ impl Shortcut {
     }
 }
 
+enum Source {
+    Column { index: usize, shortcut: Option<Shortcut>, may_sweep: bool },
+    Pivot(Box<Pivot>),
+}
+
+/// What the codes stand for.
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    Dictionary { id: u64 },
+    Words(Window),
+}
+
 pub(super) struct Memo {
-    column: usize,
-    shortcut: Option<Shortcut>,
-    may_sweep: bool,
-    dictionary_id: u64,
+    source: Source,
+    cache: Cache,
+}
+
+struct Cache {
+    meaning: Option<Meaning>,
+    results: Results,
     swept: bool,
-    /// Whether every entry, NULL aside, is known.
-    complete: bool,
-    /// Whether any entry gives NULL.
-    has_nulls: bool,
+    /// Since the dictionary changed; for a pivot, in all.
     selected_rows: usize,
-    /// By code, with one more at the end for the rows that are NULL.
-    states: Vec<u8>,
-    /// By code: the result if it has 32 bits, or its index in `strings`. Look-ups are random, so size counts.
-    narrow: Vec<u32>,
-    /// By code: the result if it has 64 bits.
-    wide: Vec<i64>,
-    strings: Entries,
-    interned: HashTable<(u32, u32)>,
-    hasher: foldhash::fast::RandomState,
-    /// `strings`, once they are complete.
-    derived: Option<Arc<Dictionary>>,
-    entries: Vector,
+    evaluated_count: usize,
+    values: Vector,
 }
 
 impl Memo {
-    /// A memo for `expr`, if it reads one column's bytes and its parts would not do better on their own.
-    pub fn new(expr: &Expr) -> Option<Box<Self>> {
+    /// A memo for `expr` if one may pay, and what to evaluate in place of `expr` if that is different.
+    pub fn new(expr: &Expr) -> Result<(Option<Box<Self>>, Option<Expr>), EvalError> {
         let shortcut = Shortcut::of(expr);
-        if shortcut.is_none() && (expr.args.is_empty() || !decodes(expr) || expr.is_volatile()) {
-            return None;
-        }
-        let [column] = expr.columns()[..] else { return None };
-        Some(Box::new(Self {
-            column,
-            shortcut,
-            may_sweep: !expr.needs_host(),
-            dictionary_id: 0,
-            swept: false,
-            complete: false,
-            has_nulls: false,
-            selected_rows: 0,
-            states: Vec::new(),
-            narrow: Vec::new(),
-            wide: Vec::new(),
-            strings: Entries::default(),
-            interned: HashTable::new(),
-            hasher: Default::default(),
-            derived: None,
-            entries: Vector::default(),
-        }))
+        let is_worthwhile =
+            shortcut.is_some() || !expr.args.is_empty() && decodes(expr) && !expr.is_volatile();
+        let (source, body) = if is_worthwhile && let [index] = expr.columns()[..] {
+            (Source::Column { index, shortcut, may_sweep: !expr.needs_host() }, None)
+        } else if let Some((pivot, body)) = Pivot::split(expr) {
+            (Source::Pivot(Box::new(Pivot::new(pivot)?)), Some(body))
+        } else {
+            return Ok((None, None));
+        };
+        let (results, values) = (Results::new(expr.ty), Vector::default());
+        let cache =
+            Cache { meaning: None, results, swept: false, selected_rows: 0, evaluated_count: 0, values };
+        Ok((Some(Box::new(Self { source, cache })), body))
     }
 
-    pub fn applies(&self, context: &Context<'_>) -> bool {
-        context.columns[self.column].dictionary().is_some()
-    }
-
-    pub fn test(
+    /// Returns the outcome if `node` is a condition, and otherwise leaves its values in it.
+    pub fn evaluate(
         &mut self,
         node: &mut Node,
         context: &Context<'_>,
         rows: &Bitmap,
     ) -> Result<Truth, EvalError> {
-        let unknown = self.prepare(node, context, rows)?;
-        Ok(Truth { passed: self.rows_with(TRUE, &context.columns[self.column], rows), unknown })
-    }
-
-    pub fn run(&mut self, node: &mut Node, context: &Context<'_>, rows: &Bitmap) -> Result<(), EvalError> {
-        if node.ty == LogicalType::Bool {
-            return self.test(node, context, rows).map(|truth| truth.write(&mut node.out));
-        }
-        let nulls = self.prepare(node, context, rows)?;
-        let (input, present) = (&context.columns[self.column], *rows - nulls);
-        if let Some(derived) = &self.derived {
-            gather(&self.narrow, input, &present, node.out.start_codes(derived), |code| code);
-        } else if is_wide(node.ty) {
-            gather(&self.wide, input, &present, node.out.start_words(), |word| word);
-        } else if node.ty.is_word() {
-            gather(&self.narrow, input, &present, node.out.start_words(), |half| (half as i32).into());
-        } else {
-            node.out.start_bytes();
-            for row in present.iter() {
-                node.out.set_bytes(row, self.strings.get(self.narrow[self.slot(input, row)] as usize))?;
+        let cache = &mut self.cache;
+        match &mut self.source {
+            Source::Column { index, shortcut, may_sweep } => {
+                let column = &context.columns[*index];
+                let Some(dictionary) = column.dictionary() else { return node.evaluate(context, rows) };
+                if cache.adopt(Meaning::Dictionary { id: dictionary.id() }, dictionary.len())? {
+                    cache.selected_rows = 0;
+                    cache.swept = cache.take_shortcut(shortcut.as_ref(), dictionary)? || !*may_sweep;
+                }
+                if !cache.swept && cache.expects_many(dictionary, rows.count(), context.scanned_rows) {
+                    cache.sweep(node, dictionary)?;
+                }
+                let input = Codes { codes: column.codes(), nulls: column.nulls() };
+                let decode =
+                    |codes: &[u32], out: &mut Vector| out.fill_bytes(|into| dictionary.gather(codes, into));
+                cache.answer(node, context, (input, rows), dictionary.row_count(), &decode)
+            }
+            Source::Pivot(pivot) => {
+                pivot.node.run(context, rows)?;
+                let seldom_repeats = cache.evaluated_count > WINDOW_SIZE + cache.selected_rows / 4;
+                if seldom_repeats || !pivot.encode(context, rows) {
+                    return node
+                        .evaluate(&Context { entries: Some(pivot.node.result(context)), ..*context }, rows);
+                }
+                cache.adopt(Meaning::Words(pivot.window), WINDOW_SIZE)?;
+                cache.selected_rows += rows.count();
+                let input = Codes { codes: &pivot.codes, nulls: pivot.node.result(context).nulls() };
+                let decode = |codes: &[u32], out: &mut Vector| {
+                    pivot.window.decode(codes, out);
+                    Ok(())
+                };
+                cache.answer(node, context, (input, rows), cache.selected_rows, &decode)
             }
         }
-        *node.out.nulls_mut() = nulls;
-        if node.ty.is_numeric() {
-            node.out.narrow_numerics(rows);
+    }
+}
+
+/// Starts a vector with the values of some codes.
+type Decode<'a> = &'a dyn Fn(&[u32], &mut Vector) -> Result<(), EvalError>;
+
+impl Cache {
+    /// Returns whether the meaning is new.
+    fn adopt(&mut self, meaning: Meaning, code_count: usize) -> Result<bool, EvalError> {
+        let is_new = self.meaning.replace(meaning) != Some(meaning);
+        if is_new {
+            self.results.reset(code_count)?;
         }
-        Ok(())
+        Ok(is_new)
     }
 
-    #[inline]
-    fn slot(&self, input: &Vector, row: usize) -> usize {
-        if input.nulls().contains(row) { self.states.len() - 1 } else { input.codes()[row] as usize }
-    }
-
-    /// The rows whose entries have this bit in their state.
-    fn rows_with(&self, bit: u8, input: &Vector, rows: &Bitmap) -> Bitmap {
-        let with_bit = kernels::look_up_flag(input.codes(), &self.states, bit, &(*rows - *input.nulls()));
-        if self.states[self.states.len() - 1] & bit != 0 {
-            with_bit | (*rows & *input.nulls())
-        } else {
-            with_bit
-        }
-    }
-
-    /// Evaluates the entries that `rows` need, and returns the rows whose result is NULL.
-    fn prepare(
+    /// Returns whether that settled every entry.
+    fn take_shortcut(
         &mut self,
-        node: &mut Node,
-        context: &Context<'_>,
-        rows: &Bitmap,
-    ) -> Result<Bitmap, EvalError> {
-        let input = &context.columns[self.column];
-        let dictionary = input.dictionary().expect("the memo applies");
-        if dictionary.id() != self.dictionary_id {
-            self.forget(dictionary, node.ty)?;
-            (self.dictionary_id, self.swept, self.selected_rows) = (dictionary.id(), false, 0);
-            self.take_shortcut(dictionary)?;
-        }
-        if self.may_sweep && !self.swept {
-            let selected = rows.count();
-            self.selected_rows += selected;
-            let expected = dictionary.row_count() * selected / context.scanned_rows.max(selected);
-            if expected.max(self.selected_rows) * ENTRIES_PER_ROW_TO_SWEEP >= dictionary.len() {
-                self.sweep(node, dictionary)?;
-            }
-        }
-        if self.strings.bytes.len() > MAX_RESULT_BYTES {
-            self.forget(dictionary, node.ty)?;
-        }
-        let doubtful = if self.complete { *rows & *input.nulls() } else { *rows };
-        let mut undecided = doubtful - self.rows_with(KNOWN, input, &doubtful);
-        if !undecided.is_empty() {
-            self.evaluate_used(node, context, &undecided)?;
-            undecided -= self.rows_with(KNOWN, input, &undecided);
-            if let Err(noted) = context.host {
-                noted.set(noted.get() | undecided);
-            }
-        }
-        Ok(self.rows_with(NULL, input, &if self.has_nulls { *rows } else { *rows & *input.nulls() })
-            | undecided)
-    }
-
-    fn forget(&mut self, dictionary: &Dictionary, ty: LogicalType) -> Result<(), EvalError> {
-        let slot_count = dictionary.len() + 1;
-        self.states.clear();
-        resize(&mut self.states, slot_count)?;
-        if is_wide(ty) {
-            resize(&mut self.wide, slot_count)?;
-        } else if ty != LogicalType::Bool {
-            resize(&mut self.narrow, slot_count)?;
-        }
-        self.strings.clear();
-        self.interned.clear();
-        (self.complete, self.has_nulls, self.derived) = (false, false, None);
-        Ok(())
-    }
-
-    fn take_shortcut(&mut self, dictionary: &Dictionary) -> Result<(), EvalError> {
-        let (Some(shortcut), Some(source)) = (&self.shortcut, dictionary.source()) else { return Ok(()) };
+        shortcut: Option<&Shortcut>,
+        dictionary: &Dictionary,
+    ) -> Result<bool, EvalError> {
+        let (Some(shortcut), Some(source)) = (shortcut, dictionary.source()) else { return Ok(false) };
         match shortcut {
             Shortcut::Length { characters } => {
-                source.lengths(*characters, &mut self.narrow[..dictionary.len()])?;
-                self.states.fill(KNOWN);
+                source.lengths(*characters, self.results.narrow_mut())?;
+                self.results.fill(false);
             }
             // Each search of an unsorted dictionary decodes it.
-            Shortcut::Among { values, .. } if values.len() > 1 && !source.is_sorted() => return Ok(()),
+            Shortcut::Among { values, .. } if values.len() > 1 && !source.is_sorted() => return Ok(false),
             Shortcut::Among { values, found } => {
-                self.states.fill(if *found { KNOWN } else { KNOWN | TRUE });
+                self.results.fill(!found);
                 for value in values.iter() {
                     if let Scalar::Bytes(bytes) = value
                         && let Some(code) = source.find(bytes)?
                     {
-                        self.states[code as usize] = if *found { KNOWN | TRUE } else { KNOWN };
+                        self.results.set_truth(code, *found);
                     }
                 }
             }
         }
-        self.states[dictionary.len()] = KNOWN | NULL;
-        (self.swept, self.complete) = (true, true);
-        Ok(())
+        Ok(true)
+    }
+
+    fn expects_many(&mut self, dictionary: &Dictionary, selected: usize, scanned: usize) -> bool {
+        self.selected_rows += selected;
+        let expected = dictionary.row_count() * selected / scanned.max(selected);
+        expected.max(self.selected_rows) * ENTRIES_PER_ROW_TO_SWEEP >= dictionary.len()
     }
 
     fn sweep(&mut self, node: &mut Node, dictionary: &Dictionary) -> Result<(), EvalError> {
         self.swept = true;
         let null_slot = dictionary.len();
         for first in (0..=null_slot).step_by(BATCH_ROWS) {
-            if self.strings.bytes.len() > MAX_RESULT_BYTES {
+            if self.results.string_bytes() > MAX_RESULT_BYTES {
                 return Ok(());
             }
             let slots = first..(first + BATCH_ROWS).min(null_slot + 1);
             let codes = first as u32..slots.end.min(null_slot) as u32;
-            self.entries.fill_bytes(|entries| dictionary.append(codes, entries))?;
+            self.values.fill_bytes(|entries| dictionary.append(codes, entries))?;
             if slots.contains(&null_slot) {
-                self.entries.nulls_mut().insert(null_slot - first);
+                self.values.nulls_mut().insert(null_slot - first);
             }
-            self.evaluate_entries(node, None, slots.len(), |position| first + position)?;
+            self.evaluate_values(node, None, slots.len(), |position| first + position)?;
         }
-        self.complete = self.states[..null_slot].iter().fold(KNOWN, |all, state| all & state) != 0;
-        if self.complete && self.states[null_slot] != 0 && !node.ty.is_word() && !node.ty.is_numeric() {
-            self.derived =
-                Some(Dictionary::decoded(std::mem::take(&mut self.strings), dictionary.row_count()));
-        }
+        self.results.finish(dictionary.row_count());
         Ok(())
     }
 
-    fn evaluate_used(
+    fn answer(
         &mut self,
         node: &mut Node,
         context: &Context<'_>,
-        rows: &Bitmap,
-    ) -> Result<(), EvalError> {
-        let input = &context.columns[self.column];
-        let dictionary = input.dictionary().expect("the memo applies");
-        let mut slots: Vec<u32> = rows.iter().map(|row| self.slot(input, row) as u32).collect();
-        slots.sort_unstable();
-        slots.dedup();
-        let codes = slots.strip_suffix(&[dictionary.len() as u32]).unwrap_or(&slots);
-        self.entries.fill_bytes(|entries| dictionary.gather(codes, entries))?;
-        if codes.len() < slots.len() {
-            self.entries.nulls_mut().insert(codes.len());
+        (input, rows): (Codes<'_>, &Bitmap),
+        row_count: usize,
+        decode: Decode<'_>,
+    ) -> Result<Truth, EvalError> {
+        if self.results.string_bytes() > MAX_RESULT_BYTES {
+            self.results.reset(self.results.null_slot())?;
         }
-        self.evaluate_entries(node, context.host.ok(), slots.len(), |position| slots[position] as usize)
+        let mut undecided = self.results.unknown_rows(input, rows);
+        if !undecided.is_empty() {
+            let mut slots: Vec<u32> =
+                undecided.iter().map(|row| self.results.slot(input, row) as u32).collect();
+            slots.sort_unstable();
+            slots.dedup();
+            let codes = slots.strip_suffix(&[self.results.null_slot() as u32]).unwrap_or(&slots);
+            decode(codes, &mut self.values)?;
+            if codes.len() < slots.len() {
+                self.values.nulls_mut().insert(codes.len());
+            }
+            self.evaluate_values(node, context.host.ok(), slots.len(), |position| slots[position] as usize)?;
+            undecided = self.results.unknown_rows(input, &undecided);
+            if let Err(noted) = context.host {
+                noted.set(noted.get() | undecided);
+            }
+        }
+        let unknown = self.results.null_rows(input, rows) | undecided;
+        if node.ty == LogicalType::Bool {
+            return Ok(Truth { passed: self.results.true_rows(input, rows), unknown });
+        }
+        self.results.write(input, &(*rows - unknown), row_count, &mut node.out)?;
+        *node.out.nulls_mut() = unknown;
+        Ok(Truth { passed: Bitmap::EMPTY, unknown })
     }
 
-    /// Evaluates the first `count` rows of `self.entries`. Without a host, some may stay unknown.
-    fn evaluate_entries(
+    /// Evaluates the first `count` rows of `self.values`. Without a host, some may stay unknown.
+    fn evaluate_values(
         &mut self,
         node: &mut Node,
-        host: Option<&dyn super::Host>,
+        host: Option<&dyn Host>,
         count: usize,
         slot_of: impl Fn(usize) -> usize,
     ) -> Result<(), EvalError> {
-        let (rows, undecided) = (Bitmap::first(count), Cell::default());
-        let entries = Some(&self.entries);
-        let context = Context { columns: &[], entries, host: host.ok_or(&undecided), scanned_rows: count };
-        let truth = if node.ty == LogicalType::Bool {
-            node.test(&context, &rows)?
-        } else {
-            node.run(&context, &rows)?;
-            Truth { passed: Bitmap::EMPTY, unknown: rows & *node.out.nulls() }
-        };
-        let decided = rows - undecided.get();
-        self.has_nulls |= !((truth.unknown & decided) - *self.entries.nulls()).is_empty();
-        let states = &mut self.states[..];
-        (0..count).for_each(|position| states[slot_of(position)] = KNOWN);
-        truth.passed.iter().for_each(|position| states[slot_of(position)] = KNOWN | TRUE);
-        truth.unknown.iter().for_each(|position| states[slot_of(position)] = KNOWN | NULL);
-        undecided.get().iter().for_each(|position| states[slot_of(position)] = 0);
-        if node.ty == LogicalType::Bool {
-            return Ok(());
-        }
-        let (mut scratch, mut latest) = (Entries::default(), None);
-        for position in (decided - truth.unknown).iter() {
-            match node.out.value(position, &mut scratch)? {
-                // Sorted entries tend to give runs of the same result.
-                Value::Bytes(bytes) => {
-                    self.narrow[slot_of(position)] = match latest {
-                        Some(index) if self.strings.get(index as usize) == bytes => index,
-                        _ => *latest.insert(self.intern(bytes)?),
-                    }
-                }
-                Value::Word(word) if is_wide(node.ty) => self.wide[slot_of(position)] = word,
-                Value::Word(word) => self.narrow[slot_of(position)] = word as u32,
-                Value::Null => unreachable!("NULL results were left out"),
-            }
-        }
-        Ok(())
-    }
-
-    fn intern(&mut self, bytes: &[u8]) -> Result<u32, EvalError> {
-        // Half the hash is kept with the index, so that the table grows without reading the strings again.
-        let spread = |half: u32| u64::from(half) << 32 | u64::from(half);
-        let half = self.hasher.hash_one(bytes) as u32;
-        let is_same =
-            |&(other, index): &(u32, u32)| other == half && self.strings.get(index as usize) == bytes;
-        match self.interned.entry(spread(half), is_same, |&(half, _)| spread(half)) {
-            Entry::Occupied(entry) => Ok(entry.get().1),
-            Entry::Vacant(entry) => {
-                let index = self.strings.len() as u32;
-                self.strings.push(bytes)?;
-                entry.insert((half, index));
-                Ok(index)
-            }
-        }
+        let undecided = Cell::default();
+        let (entries, host) = (Some(&self.values), host.ok_or(&undecided));
+        let truth = node
+            .evaluate(&Context { columns: &[], entries, host, scanned_rows: count }, &Bitmap::first(count))?;
+        self.evaluated_count += count;
+        self.results.store((truth, &node.out), count, undecided.get(), slot_of)
     }
 }
 
-fn is_wide(ty: LogicalType) -> bool {
-    ty.is_word() && ty.word_range().1 > i32::MAX.into()
-}
-
-fn resize<T: Clone + Default>(slots: &mut Vec<T>, count: usize) -> Result<(), EvalError> {
-    slots.try_reserve(count.saturating_sub(slots.len()))?;
-    slots.resize(count, T::default());
-    Ok(())
-}
-
-#[inline(never)]
-fn gather<S: Copy, T>(
-    slots: &[S],
-    input: &Vector,
-    rows: &Bitmap,
-    out: &mut [T; BATCH_ROWS],
-    convert: impl Fn(S) -> T,
-) {
-    let (codes, Some(null_slot)) = (input.codes(), slots.len().checked_sub(1)) else { return };
-    kernels::for_rows_or_blocks(rows, |row| out[row] = convert(slots[null_slot.min(codes[row] as usize)]));
-    (*rows & *input.nulls()).iter().for_each(|row| out[row] = convert(slots[null_slot]));
-}
-
-/// Whether evaluating `expr` needs the bytes of a column's values.
+/// Whether evaluating `expr` needs the bytes of a column that may come as a dictionary.
 fn decodes(expr: &Expr) -> bool {
     match expr.op {
-        Operator::Column(_) => !expr.ty.is_word(),
+        Operator::Column(_) => !expr.ty.is_word() && !expr.ty.is_numeric(),
         Operator::IsNull if expr.args[0].as_column().is_some() => false,
         _ => Shortcut::of(expr).is_none() && expr.args.iter().any(decodes),
     }

@@ -16,9 +16,11 @@ mod like;
 mod memo;
 mod node;
 mod regex;
+mod results;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod window;
 mod zone;
 
 pub use bounds::ColumnBounds;

@@ -83,7 +83,8 @@ pub(super) struct Node {
 
 impl Node {
     pub fn new(expr: &Expr, may_memoize: bool) -> Result<Self, EvalError> {
-        let memo = if may_memoize { Memo::new(expr) } else { None };
+        let (memo, body) = if may_memoize { Memo::new(expr)? } else { (None, None) };
+        let expr = body.as_ref().unwrap_or(expr);
         let args = expr.args.iter().map(|arg| Self::new(arg, may_memoize && memo.is_none()));
         let mut node = Self {
             ty: expr.ty,
@@ -117,23 +118,28 @@ impl Node {
         if let Operator::Column(index) = self.op { Some(index) } else { None }
     }
 
-    fn result<'a>(&'a self, context: &Context<'a>) -> &'a Vector {
+    pub fn result<'a>(&'a self, context: &Context<'a>) -> &'a Vector {
         match self.column() {
             Some(index) => context.entries.unwrap_or_else(|| &context.columns[index]),
             None => &self.out,
         }
     }
 
-    /// Runs `work` with the memo, if there is one and its column comes as a dictionary.
-    fn with_memo<R>(
-        &mut self,
-        context: &Context<'_>,
-        work: impl FnOnce(&mut Memo, &mut Self) -> R,
-    ) -> Option<R> {
-        let mut memo = self.memo.take_if(|memo| memo.applies(context))?;
-        let result = work(&mut memo, self);
+    /// Tests a condition, or runs any other expression and tells which rows are NULL.
+    pub fn evaluate(&mut self, context: &Context<'_>, rows: &Bitmap) -> Result<Truth, EvalError> {
+        if self.ty == LogicalType::Bool {
+            return self.test(context, rows);
+        }
+        self.run(context, rows)?;
+        Ok(Truth { passed: Bitmap::EMPTY, unknown: *rows & *self.out.nulls() })
+    }
+
+    /// The memo is out of the node meanwhile, so that it can evaluate the node without itself.
+    fn through_memo(&mut self, context: &Context<'_>, rows: &Bitmap) -> Option<Result<Truth, EvalError>> {
+        let mut memo = self.memo.take()?;
+        let truth = memo.evaluate(self, context, rows);
         self.memo = Some(memo);
-        Some(result)
+        Some(truth)
     }
 
     /// Computes the values of `rows`.
@@ -148,8 +154,11 @@ impl Node {
         if self.invariant && context.host.is_ok() {
             return self.settle(context);
         }
-        if let Some(result) = self.with_memo(context, |memo, node| memo.run(node, context, rows)) {
-            return result;
+        if let Some(truth) = self.through_memo(context, rows).transpose()? {
+            if self.ty == LogicalType::Bool {
+                truth.write(&mut self.out);
+            }
+            return Ok(());
         }
         match self.op {
             Operator::Case => self.run_case(context, rows),
@@ -171,7 +180,7 @@ impl Node {
         if rows.is_empty() {
             return Ok(Truth::default());
         }
-        if let Some(result) = self.with_memo(context, |memo, node| memo.test(node, context, rows)) {
+        if let Some(result) = self.through_memo(context, rows) {
             return result;
         }
         match self.op {

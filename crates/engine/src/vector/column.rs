@@ -300,6 +300,10 @@ impl Vector {
             return Ok(());
         }
         match (from.form, &from.dictionary) {
+            (_, Some(dictionary)) if dictionary.is_small() => {
+                let (entries, codes) = (dictionary.entries()?, from.codes());
+                rows.iter().try_for_each(|row| self.set_bytes(row, entries.get(codes[row] as usize)))
+            }
             (_, Some(dictionary)) => self.copy_entries(dictionary, from.codes(), &rows),
             (Form::Decimal { .. } | Form::Mixed { .. }, _) => rows.iter().try_for_each(|row| {
                 let (digits, scale) = from.decimal(row);

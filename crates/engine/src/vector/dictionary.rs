@@ -77,6 +77,11 @@ impl Dictionary {
         self.row_count
     }
 
+    /// Whether it has so few entries for its rows that they are best decoded once and kept.
+    pub fn is_small(&self) -> bool {
+        self.len <= self.row_count / 32 || self.entries.get().is_some()
+    }
+
     pub fn source(&self) -> Option<&dyn DictionarySource> {
         self.source.as_deref()
     }

@@ -124,6 +124,9 @@ fn divide_rounding(dividend: i128, divisor: i128) -> Option<i128> {
 }
 
 pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome {
+    if let (Some(scale), [dividend, divisor]) = (rounded_scale(function), call.args) {
+        return rounded_quotient(function, scale, [dividend, divisor], call.rows, out);
+    }
     if on_words(function, call, out).is_some() {
         return Ok(Bitmap::EMPTY);
     }
@@ -133,6 +136,45 @@ pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome 
         let second = if call.args.len() > 1 { Decimal::read(right, row)? } else { first };
         on_decimals(function, first, second).filter(|result| result.scale <= MAX_SCALE)
     })
+}
+
+fn rounded_scale(function: &Function) -> Option<u8> {
+    match *function {
+        Function::Round(scale) | Function::Truncate(scale) => Some(scale),
+        Function::Floor | Function::Ceil => Some(0),
+        _ => None,
+    }
+}
+
+/// PostgreSQL's quotient has 16 digits or more, so a double tells how it rounds unless that is a close call.
+fn rounded_quotient(
+    function: &Function,
+    scale: u8,
+    sides: [&Vector; 2],
+    rows: &Bitmap,
+    out: &mut Vector,
+) -> Outcome {
+    let exact = |row| {
+        let quotient = Decimal::read(sides[0], row)?.divide(Decimal::read(sides[1], row)?)?;
+        on_decimals(function, quotient, quotient).filter(|_| quotient.scale <= MAX_SCALE)
+    };
+    let Some([left_scale, right_scale]) = scales(sides) else { return map_decimals(rows, out, exact) };
+    let factor = 10f64.powi(i32::from(scale) + i32::from(right_scale) - i32::from(left_scale));
+    // What is added to a positive and to a negative number before it is rounded to the nearest.
+    let (up, down) = match function {
+        Function::Floor => (-0.5, -0.5),
+        Function::Ceil => (0.5, 0.5),
+        Function::Truncate(_) => (-0.5, 0.5),
+        _ => (0.0, 0.0),
+    };
+    let words = out.start_decimal(scale);
+    let doubtful = map_blocks(sides.map(Vector::words), rows, words, move |a, b| {
+        let quotient = a as f64 / b as f64 * factor;
+        let pushed = quotient + if quotient < 0.0 { down } else { up };
+        let whole = pushed.round_ties_even();
+        (whole_to_word(whole), 0.5 - (pushed - whole).abs() > (quotient.abs() + 1.0) * 1e-13)
+    });
+    Ok(loops::map_rows(&doubtful, words, |row| exact(row)?.digits.try_into().ok()))
 }
 
 /// Starts `out` as scaled words if the results allow, else as payloads.
