@@ -12,10 +12,10 @@ const WORD_DIGITS: u8 = 18;
 
 /// A domain counts as its base type.
 pub fn logical_type(type_oid: Oid, mut modifier: i32) -> LogicalType {
-    // SAFETY: a catalog look-up of a type that exists.
     let base = if is_builtin(type_oid) {
         type_oid
     } else {
+        // SAFETY: a catalog look-up of a type that exists.
         unsafe { pg_sys::getBaseTypeAndTypmod(type_oid, &mut modifier) }
     };
     match base {
