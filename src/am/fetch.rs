@@ -88,10 +88,8 @@ pub unsafe extern "C-unwind" fn fetch_version(
     slot: *mut TupleTableSlot,
 ) -> bool {
     // SAFETY: PostgreSQL passes valid arguments.
-    matches!(
-        unsafe { fetch_into(&mut Fetcher::default(), relation, tid, snapshot, slot) },
-        Fetched::Visible(_)
-    )
+    let fetched = unsafe { fetch_into(&mut Fetcher::default(), relation, tid, snapshot, slot) };
+    matches!(fetched, Fetched::Visible(_))
 }
 
 #[pg_guard]

@@ -12,6 +12,7 @@ use crate::storage::state::{Lockers, RowState, States};
 use crate::storage::table::Table;
 use crate::storage::tid_row;
 use crate::storage::values::Datums;
+use crate::storage::visibility::is_serializable;
 use crate::storage::write::{self, Action, Expect};
 use crate::storage::xid::{Origin, Xid};
 
@@ -38,7 +39,13 @@ unsafe fn insert_all(
             slot::identify(slot, table, row);
         }
         // After the rows can be found: a scan that began too early to notice them has left its lock.
-        pg_sys::CheckForSerializableConflictIn(relation, std::ptr::null_mut(), pg_sys::InvalidBlockNumber);
+        if is_serializable() {
+            pg_sys::CheckForSerializableConflictIn(
+                relation,
+                std::ptr::null_mut(),
+                pg_sys::InvalidBlockNumber,
+            );
+        }
         pg_sys::pgstat_count_heap_insert(relation, slots.len() as _);
     }
 }
@@ -62,12 +69,10 @@ unsafe fn insert_and_publish(
 
 /// PostgreSQL skips the free-space map exactly when it fills a table that its transaction has created.
 fn expectation(options: c_int) -> impl Fn(usize) -> Expect {
-    move |row_count| {
-        if options as u32 & pg_sys::TABLE_INSERT_SKIP_FSM != 0 {
-            Expect::Load
-        } else {
-            Expect::Rows(row_count)
-        }
+    let has = move |option: u32| options as u32 & option != 0;
+    move |row_count| match has(pg_sys::TABLE_INSERT_FROZEN) {
+        is_frozen if is_frozen || has(pg_sys::TABLE_INSERT_SKIP_FSM) => Expect::Load { is_frozen },
+        _ => Expect::Rows(row_count),
     }
 }
 

@@ -13,6 +13,7 @@ mod sample;
 pub mod scan;
 pub mod slot;
 pub mod sort;
+mod unchanged_keys;
 pub mod vacuum;
 
 use std::sync::LazyLock;

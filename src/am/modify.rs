@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, TM_FailureData, TM_Result, TupleTableSlot};
 use pgrx::{PgSqlErrorCode, pg_guard};
 
-use super::slot;
+use super::{slot, unchanged_keys};
 use crate::compat;
 use crate::replication::{self, Change};
 use crate::storage::fetch::{self, locate};
@@ -11,10 +11,10 @@ use crate::storage::row_lock::{Claim, Refusal, Wait, wait_for};
 use crate::storage::state::{Ending, LockMode, Updater};
 use crate::storage::table::{Table, fail};
 use crate::storage::values::Datums;
-use crate::storage::visibility::Viewer;
+use crate::storage::visibility::{Viewer, is_serializable};
 use crate::storage::write::{self, Action, Expect};
 use crate::storage::xid::{Origin, Outcome, Xid};
-use crate::storage::{row_tid, tid_row};
+use crate::storage::{row_tid, tid_row, unguarded};
 
 /// One UPDATE or DELETE of one row.
 pub struct Modification {
@@ -38,7 +38,7 @@ impl Modification {
     ) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
-            if pg_sys::IsInParallelMode() {
+            if unguarded::IsInParallelMode() {
                 fail(
                     PgSqlErrorCode::ERRCODE_INVALID_TRANSACTION_STATE,
                     "cannot modify tuples during a parallel operation",
@@ -47,7 +47,7 @@ impl Modification {
             let table = Table::new(relation);
             Self {
                 table,
-                row: tid_row(*tid).expect("a TID that a scan has returned"),
+                row: target_row(*tid),
                 cid,
                 wait: if wait { Wait::Block } else { Wait::Skip },
                 crosscheck: (!crosscheck.is_null()).then(|| Viewer::new(table, crosscheck)),
@@ -103,11 +103,15 @@ impl Modification {
         slot: *mut TupleTableSlot,
         failure: &mut TM_FailureData,
         lock_mode: &mut pg_sys::LockTupleMode::Type,
+        needs_index_entries: &mut bool,
     ) -> TM_Result::Type {
         let table = self.table;
         // SAFETY: by the caller's promise.
         let datums = unsafe { Datums::of_slot(slot) };
-        let mode = if self.changes_key(datums) { LockMode::Exclusive } else { LockMode::NoKeyExclusive };
+        // These are the columns that a foreign key could refer to.
+        let keys = super::key_columns(table, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY);
+        let mode =
+            if self.changes_any(keys, datums) { LockMode::Exclusive } else { LockMode::NoKeyExclusive };
         *lock_mode = mode as _;
         let origin = Origin { xid: Xid::current(), cid: self.cid };
         self.run(Action::Update, mode, failure, |claim| {
@@ -118,22 +122,30 @@ impl Modification {
             unsafe {
                 slot::identify(slot, table, row);
                 compat::storage::count_update(table.relation());
+                let is_unchanged = |columns| !self.changes_any(columns, datums);
+                *needs_index_entries = !(is_serializable()
+                    && row > self.row
+                    && unchanged_keys::index_new_version(table, slot, row, is_unchanged));
             }
             Ok(())
         })
     }
 
-    /// Whether the new version differs in a column that a foreign key could refer to.
-    fn changes_key(&self, new: Datums) -> bool {
-        let keys = super::key_columns(self.table, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY);
+    fn changes_any(&self, columns: Vec<usize>, new: Datums) -> bool {
         let mut differs = false;
-        if let Some(old) = (!keys.is_empty()).then(|| locate(self.table, self.row)).flatten() {
-            old.place.data().visit(self.table, keys.into_iter(), |index, old| {
+        if let Some(old) = (!columns.is_empty()).then(|| fetch::place_of(self.table, self.row)).flatten() {
+            old.data().visit(self.table, columns.into_iter(), |index, old| {
                 differs |= new.with_value(index, |new| new != old)
             });
         }
         differs
     }
+}
+
+fn target_row(tid: pg_sys::ItemPointerData) -> u64 {
+    tid_row(tid).unwrap_or_else(|| {
+        fail(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, "the row to lock or change has no valid ctid")
+    })
 }
 
 fn describe(refusal: Refusal, row: u64, failure: &mut TM_FailureData) -> TM_Result::Type {
@@ -174,9 +186,7 @@ pub unsafe extern "C-unwind" fn lock(
     failure: *mut TM_FailureData,
 ) -> TM_Result::Type {
     // SAFETY: PostgreSQL passes valid arguments.
-    let (table, mut row, failure) = unsafe {
-        (Table::new(relation), tid_row(*tid).expect("a TID that a scan has returned"), &mut *failure)
-    };
+    let (table, mut row, failure) = unsafe { (Table::new(relation), target_row(*tid), &mut *failure) };
     let has_flag = |flag: u32| u32::from(flags) & flag != 0;
     let mode = LockMode::from_raw(mode).expect("one of the four lock modes");
     let wait = match policy {

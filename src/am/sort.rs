@@ -102,12 +102,8 @@ impl Sort {
         widened: Option<[*mut pg_sys::TupleTableSlot; 2]>,
     ) -> Self {
         // SAFETY: the descriptor is valid.
-        Self {
-            table,
-            state,
-            row_slot: unsafe { pg_sys::MakeSingleTupleTableSlot(table.descriptor(), &slot::OPERATIONS) },
-            widened,
-        }
+        let row_slot = unsafe { pg_sys::MakeSingleTupleTableSlot(table.descriptor(), &slot::OPERATIONS) };
+        Self { table, state, row_slot, widened }
     }
 
     pub fn push(&mut self, row: u64, origin: Origin, data: RowData) {

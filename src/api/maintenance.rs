@@ -28,7 +28,7 @@ fn vacuum(table: Option<pg_sys::Oid>) {
         }
         write::flush_table(table);
         let report = maintain::pack(table, Effort::Full, &mut |_| {});
-        vacuum_indexes(table, report.kept_row_count, std::ptr::null_mut());
+        as_owner(table, || vacuum_indexes(table, report.kept_row_count, std::ptr::null_mut()));
         reclaim::reclaim(table, true);
         false
     });
@@ -36,6 +36,24 @@ fn vacuum(table: Option<pg_sys::Oid>) {
         let oid = with_table(table, Need::Ownership, pg_sys::AccessExclusiveLock, Table::oid);
         // SAFETY: the table is locked exclusively and closed.
         unsafe { compat::am::rewrite_table(oid) };
+    }
+}
+
+/// Index expressions are their owner's code, and must not run with the caller's rights.
+fn as_owner(table: Table, action: impl FnOnce()) {
+    let (mut user, mut context) = (pg_sys::InvalidOid, 0);
+    // SAFETY: this is what VACUUM does. If the action fails, abort restores the user and the settings.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(
+            table.class().relowner,
+            context | pg_sys::SECURITY_RESTRICTED_OPERATION as i32,
+        );
+        let level = pg_sys::NewGUCNestLevel();
+        compat::am::restrict_search_path();
+        action();
+        pg_sys::AtEOXact_GUC(false, level);
+        pg_sys::SetUserIdAndSecContext(user, context);
     }
 }
 

@@ -186,13 +186,15 @@ unsafe extern "C-unwind" fn update(
 ) -> pg_sys::TM_Result::Type {
     // SAFETY: see the module.
     unsafe {
+        let mut needs_entries = false;
         let result = Modification::new(relation, tid, cid, crosscheck, wait).update(
             slot,
             &mut *failure,
             &mut *lock_mode,
+            &mut needs_entries,
         );
         // None or all of them, which are 0 and 1 where this is an enum.
-        *indexes = IndexesToUpdate::from(result == pg_sys::TM_Result::TM_Ok);
+        *indexes = IndexesToUpdate::from(needs_entries);
         result
     }
 }
@@ -247,6 +249,23 @@ pub unsafe fn begin_index_scan(
             _ => pg_sys::index_beginscan(table, index, snapshot, 0, 0),
         }
     }
+}
+
+/// Write-locks the leaf where an entry with this key belongs.
+pub unsafe fn lock_btree_leaf(
+    _table: Relation,
+    index: Relation,
+    key: pg_sys::BTScanInsert,
+) -> pg_sys::Buffer {
+    let (mut buffer, access) = (0, pg_sys::BT_WRITE as i32);
+    // SAFETY: see the module.
+    unsafe {
+        pg_sys::_bt_freestack(cfg_select! {
+            feature = "pg15" => pg_sys::_bt_search(index, key, &mut buffer, access, std::ptr::null_mut()),
+            _ => pg_sys::_bt_search(index, _table, key, &mut buffer, access),
+        });
+    }
+    buffer
 }
 
 pub fn index_vacuum_info(_table: Relation, index: Relation) -> pg_sys::IndexVacuumInfo {
@@ -309,6 +328,15 @@ pub unsafe fn is_owner(relation: pg_sys::Oid) -> bool {
             feature = "pg15" => pg_sys::pg_class_ownercheck(relation, pg_sys::GetUserId()),
             _ => pg_sys::object_ownercheck(pg_sys::RelationRelationId, relation, pg_sys::GetUserId()),
         }
+    }
+}
+
+/// From 17 on, maintenance runs with a fixed `search_path`.
+pub fn restrict_search_path() {
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    // SAFETY: it only changes a setting.
+    unsafe {
+        pg_sys::RestrictSearchPath();
     }
 }
 

@@ -60,11 +60,25 @@ pub unsafe fn append_zeroed_blocks(relation: Relation, blocks: Range<u32>) {
     }
 }
 
+// With a pinned buffer these raise no error, and pgrx's guard would double their cost.
+unsafe extern "C-unwind" {
+    fn LockBuffer(buffer: pg_sys::Buffer, mode: std::ffi::c_int);
+    fn UnlockReleaseBuffer(buffer: pg_sys::Buffer);
+}
+
 #[inline]
 pub unsafe fn lock_buffer(buffer: pg_sys::Buffer, is_exclusive: bool) {
     let mode = if is_exclusive { pg_sys::BUFFER_LOCK_EXCLUSIVE } else { pg_sys::BUFFER_LOCK_SHARE };
     // SAFETY: see the module.
-    unsafe { pg_sys::LockBuffer(buffer, mode as _) }
+    unsafe { LockBuffer(buffer, mode as _) }
+}
+
+#[inline]
+pub unsafe fn unlock_buffer(buffer: pg_sys::Buffer, unpins: bool) {
+    // SAFETY: see the module.
+    unsafe {
+        if unpins { UnlockReleaseBuffer(buffer) } else { LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as _) }
+    }
 }
 
 #[inline]

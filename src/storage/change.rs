@@ -5,7 +5,7 @@
 
 use pgrx::pg_sys;
 
-use super::page::{BODY_OFFSET, PAGE_SIZE, Page, PageImage, Stored};
+use super::page::{AHEAD_OFFSET, BODY_OFFSET, PAGE_SIZE, Page, PageImage, Stored, address};
 use super::table::Table;
 use super::xid::FullXid;
 use crate::compat;
@@ -23,7 +23,25 @@ impl Change {
     }
 
     pub fn apply_to(self, page: &mut Page) {
-        apply([(page, self)]);
+        if !matches!(&self, Self::Patch(fragments) if fragments.is_empty()) || page.is_ahead_of_wal() {
+            apply([(page, self)]);
+        }
+    }
+
+    /// Changes a page without logging it. The caller keeps it pinned until it has called `log_if_ahead`.
+    ///
+    /// The buffer is not marked dirty, since a torn write of it would have no image to be repaired from.
+    #[inline]
+    pub fn apply_ahead_of_wal(self, page: &mut Page) {
+        match self {
+            Self::Patch(fragments) if page.table().needs_wal() => {
+                // SAFETY: the page is write-locked, and borrowed mutably so that nothing views it.
+                let bytes = unsafe { page.raw().1.as_mut() };
+                patch(bytes, &fragments);
+                bytes[AHEAD_OFFSET] = 1;
+            }
+            change => change.apply_to(page),
+        }
     }
 }
 
@@ -39,6 +57,7 @@ impl<'a> Patch<'a> {
     }
 
     /// Overwrites bytes from `offset` in the page, logging only the stretch that differs.
+    #[inline(always)]
     pub fn put(&mut self, offset: usize, bytes: &[u8]) {
         let old = &self.page.bytes()[offset..offset + bytes.len()];
         if old == bytes {
@@ -83,7 +102,12 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
         if needs_wal {
             pg_sys::XLogBeginInsert();
             for (id, (page, change)) in (0..).zip(&mut changes) {
-                let force = if matches!(change, Change::Replace(_)) { pg_sys::REGBUF_FORCE_IMAGE } else { 0 };
+                let was_ahead = std::mem::take(&mut page.raw().1.as_mut()[AHEAD_OFFSET]) != 0;
+                let force = if was_ahead || matches!(change, Change::Replace(_)) {
+                    pg_sys::REGBUF_FORCE_IMAGE
+                } else {
+                    0
+                };
                 pg_sys::XLogRegisterBuffer(id, page.raw().0, (pg_sys::REGBUF_STANDARD | force) as u8);
                 if let Change::Patch(fragments) = change {
                     pg_sys::XLogRegisterBufData(id, fragments.as_mut_ptr().cast(), fragments.len() as _);
@@ -98,6 +122,23 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
     }
 }
 
+/// # Safety
+/// The buffer is pinned, not locked, and one of a columnar table. That table may have been dropped.
+pub unsafe fn log_if_ahead(buffer: pg_sys::Buffer) {
+    // SAFETY: by the caller's promise. Only pages that need WAL get ahead of it.
+    unsafe {
+        compat::storage::lock_buffer(buffer, true);
+        if std::mem::take(&mut address(buffer).as_mut()[AHEAD_OFFSET]) != 0 {
+            pg_sys::CritSectionCount += 1;
+            pg_sys::MarkBufferDirty(buffer);
+            pg_sys::log_newpage_buffer(buffer, true);
+            pg_sys::CritSectionCount -= 1;
+        }
+        compat::storage::unlock_buffer(buffer, false);
+    }
+}
+
+#[inline]
 fn patch(page: &mut [u8; PAGE_SIZE], mut fragments: &[u8]) {
     while let [a, b, c, d, rest @ ..] = fragments {
         let (bytes, rest) = rest.split_at(u16::from_ne_bytes([*c, *d]).into());
@@ -109,14 +150,12 @@ fn patch(page: &mut [u8; PAGE_SIZE], mut fragments: &[u8]) {
 /// Makes standbys end the queries whose snapshots might not see `newest` as finished.
 ///
 /// Generic records raise no conflict, so this borrows the btree's record that does nothing else.
-pub fn log_standby_conflict(table: Table, newest: FullXid) {
-    if table.needs_wal() {
-        // SAFETY: the relation is open, and the record outlives its insertion.
-        unsafe {
-            let mut record = compat::storage::conflict_record(table.relation(), newest);
-            pg_sys::XLogBeginInsert();
-            pg_sys::XLogRegisterData(record.as_mut_ptr().cast(), size_of_val(&record) as _);
-            pg_sys::XLogInsert(pg_sys::RmgrIds::RM_BTREE_ID as u8, pg_sys::XLOG_BTREE_REUSE_PAGE as u8);
-        }
-    }
+pub fn log_standby_conflict(table: Table, newest: FullXid) -> Option<pg_sys::XLogRecPtr> {
+    // SAFETY: the relation is open, and the record outlives its insertion.
+    table.needs_wal().then(|| unsafe {
+        let mut record = compat::storage::conflict_record(table.relation(), newest);
+        pg_sys::XLogBeginInsert();
+        pg_sys::XLogRegisterData(record.as_mut_ptr().cast(), size_of_val(&record) as _);
+        pg_sys::XLogInsert(pg_sys::RmgrIds::RM_BTREE_ID as u8, pg_sys::XLOG_BTREE_REUSE_PAGE as u8)
+    })
 }

@@ -1,5 +1,6 @@
 //! Finding one row by its number.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -9,7 +10,7 @@ use super::directory::{Container, Directory};
 use super::horizon::{has_ended_for_all, is_dead_to_all};
 use super::meta::is_initialized;
 use super::row::RowData;
-use super::state::{Ending, RowState, States};
+use super::state::{Ending, RowState, States, Updater};
 use super::stripe::Stripe;
 use super::table::Table;
 use super::tail::TailPage;
@@ -37,8 +38,10 @@ pub struct Located {
     pub place: Place,
     /// `Origin::FROZEN` in a frozen stripe.
     pub origin: Origin,
-    /// Numbers around the row, all of which are in its stripe, unmasked, and of its origin.
-    alike: Option<Range<u64>>,
+    /// The numbers that lead to the row's container.
+    run: Range<u64>,
+    /// Whether all of their rows are unmasked and of the same origin.
+    is_run_alike: bool,
 }
 
 impl Located {
@@ -58,14 +61,19 @@ pub fn locate(table: Table, row: u64) -> Option<Located> {
     }
     let mut was_committed = false;
     loop {
-        let (rows, container) = Directory::of(table).get(row);
+        let (run, container) = Directory::of(table).get(row);
         match container? {
             Container::Reserved(origin) => match origin.xid.outcome() {
                 // It has been written since the look-up.
                 Outcome::Committed if !std::mem::replace(&mut was_committed, true) => {}
                 Outcome::Committed => table.damaged(1, format_args!("committed row {row} was never written")),
-                Outcome::Current if write::with_buffered_row(table, row, |_, _| ()).is_none() => return None,
-                _ => return Some(Located { place: Place::Buffered(row), origin, alike: None }),
+                // A parallel worker shares its leader's transaction, but not its buffers.
+                Outcome::Current
+                    if !is_parallel_worker() && write::with_buffered_row(table, row, |_, _| ()).is_none() =>
+                {
+                    return None;
+                }
+                _ => return Some(Located { place: Place::Buffered(row), origin, run, is_run_alike: false }),
             },
             Container::Tail { block } => {
                 let page = TailPage::read(table, block);
@@ -73,23 +81,69 @@ pub fn locate(table: Table, row: u64) -> Option<Located> {
                 return Some(Located {
                     place: Place::Tail { block, values: values.to_vec() },
                     origin,
-                    alike: None,
+                    run,
+                    is_run_alike: false,
                 });
             }
             Container::Stripe(address) => {
                 let stripe = Stripe::open(table, address);
-                let position = stripe.positions(table, &(row..row + 1)).next()?;
+                let position = stripe.position(table, row)?;
                 let status = stripe.status(table);
                 if stripe.is_masked(table, status, position) {
                     return None;
                 }
                 let common = if status.is_frozen() { Some(Origin::FROZEN) } else { stripe.common_origin() };
                 let origin = common.unwrap_or_else(|| stripe.origin(table, position));
-                let alike = (common.is_some() && !status.has_mask()).then_some(rows);
-                return Some(Located { place: Place::Stripe(stripe, position), origin, alike });
+                let is_run_alike = common.is_some() && !status.has_mask();
+                return Some(Located { place: Place::Stripe(stripe, position), origin, run, is_run_alike });
             }
         }
     }
+}
+
+/// Some of the numbers that lead to a stripe.
+struct StripeRows {
+    rows: Range<u64>,
+    stripe: Rc<Stripe>,
+}
+
+impl StripeRows {
+    #[inline]
+    fn find(&self, table: Table, row: u64) -> Option<Place> {
+        let position = self.rows.contains(&row).then(|| self.stripe.position(table, row))??;
+        Some(Place::Stripe(self.stripe.clone(), position))
+    }
+}
+
+thread_local! {
+    /// Where `place_of` last found a row. The transaction's xid keeps those pages from being reused.
+    static LAST_STRIPE: RefCell<Option<(pg_sys::Oid, StripeRows)>> = const { RefCell::new(None) };
+}
+
+/// Finds a row whose visibility is known or of no concern. A bulk update does so for every row.
+#[inline]
+pub fn place_of(table: Table, row: u64) -> Option<Place> {
+    let known = LAST_STRIPE
+        .with_borrow(|last| last.as_ref().filter(|(oid, _)| *oid == table.oid())?.1.find(table, row));
+    if known.is_some() {
+        return known;
+    }
+    let has_xid = Xid::current_if_any().is_some();
+    let found = locate(table, row)?;
+    if let (true, Place::Stripe(stripe, _)) = (has_xid, &found.place) {
+        LAST_STRIPE.set(Some((table.oid(), StripeRows { rows: found.run, stripe: stripe.clone() })));
+    }
+    Some(found.place)
+}
+
+/// For when a transaction, a subtransaction or a table's file ends.
+pub fn forget_last_stripe() {
+    LAST_STRIPE.take();
+}
+
+fn is_parallel_worker() -> bool {
+    // SAFETY: set once, when a worker starts.
+    unsafe { pg_sys::ParallelWorkerNumber >= 0 }
 }
 
 /// A row's state, and the numbers around it that have the same.
@@ -125,46 +179,50 @@ pub enum Fetched {
     Dead,
 }
 
+impl Fetched {
+    fn ended(table: Table, updater: Updater) -> Self {
+        // An index marks a dead row's entry without logging it, so the verdict has to survive a crash.
+        let is_dead =
+            has_ended_for_all(table, updater) && !(table.needs_wal() && updater.xid.is_commit_unflushed());
+        if is_dead { Self::Dead } else { Self::Invisible }
+    }
+}
+
 /// Fetches rows for a snapshot, and is quick about the neighbours of one that it has seen.
 #[derive(Default)]
 pub struct Fetcher {
-    visible: Option<VisibleRows>,
-}
-
-struct VisibleRows {
-    rows: Range<u64>,
-    stripe: Rc<Stripe>,
-    snapshot: pg_sys::Snapshot,
+    /// Rows that an MVCC snapshot sees all of.
+    visible: Option<(pg_sys::Snapshot, StripeRows)>,
 }
 
 impl Fetcher {
     pub fn fetch(&mut self, viewer: Viewer, row: u64) -> Fetched {
         let table = viewer.table();
-        if let Some(known) = &self.visible
-            && known.snapshot == viewer.snapshot()
-            && known.rows.contains(&row)
-        {
-            let position = known.stripe.positions(table, &(row..row + 1)).next();
-            return position
-                .map_or(Fetched::Dead, |at| Fetched::Visible(Place::Stripe(known.stripe.clone(), at)));
+        let known = self.visible.as_ref().filter(|(snapshot, _)| *snapshot == viewer.snapshot());
+        if let Some(place) = known.and_then(|(_, rows)| rows.find(table, row)) {
+            return Fetched::Visible(place);
         }
         if viewer.sees_everything() {
-            return locate(table, row).map_or(Fetched::Dead, |found| Fetched::Visible(found.place));
+            return place_of(table, row).map_or(Fetched::Dead, Fetched::Visible);
         }
 
         let (same_state, state) = state_around(table, row);
-        if let Some(updater) =
-            state.updater.filter(|&updater| viewer.is_mvcc() && viewer.sees_ending(updater))
-        {
-            return if has_ended_for_all(table, updater) { Fetched::Dead } else { Fetched::Invisible };
+        if let Some(updater) = state.updater.filter(|&updater| viewer.sees_ending(updater)) {
+            return Fetched::ended(table, updater);
         }
-        let Some(Located { mut place, origin, alike }) = locate(table, row) else { return Fetched::Dead };
+        let Some(Located { mut place, origin, run, is_run_alike }) = locate(table, row) else {
+            return Fetched::Dead;
+        };
         if !viewer.sees(origin, state) {
-            if is_dead_to_all(table, origin, state) {
+            if is_dead_to_all(table, origin, RowState::default()) {
                 return Fetched::Dead;
             }
             viewer.missed_write(origin.xid);
             return Fetched::Invisible;
+        }
+        // Its inserter may have ended it, and committed, since the state was read.
+        if !viewer.is_mvcc() && !origin.is_frozen() && self::state(table, row) != state {
+            return self.fetch(viewer, row);
         }
         if matches!(place, Place::Buffered(_)) && origin.xid.outcome() == Outcome::Committed {
             // It may have been judged as committed, and then the caller will read its values.
@@ -180,9 +238,9 @@ impl Fetcher {
             }
             // Read again: a writer that came before the predicate lock has not noticed us.
             self::state(table, row).updater.inspect(|updater| viewer.missed_write(updater.xid));
-        } else if let (true, Place::Stripe(stripe, _), Some(alike)) = (viewer.is_mvcc(), &place, alike) {
-            let rows = alike.start.max(same_state.start)..alike.end.min(same_state.end);
-            self.visible = Some(VisibleRows { rows, stripe: stripe.clone(), snapshot: viewer.snapshot() });
+        } else if let (true, Place::Stripe(stripe, _)) = (viewer.is_mvcc() && is_run_alike, &place) {
+            let rows = run.start.max(same_state.start)..run.end.min(same_state.end);
+            self.visible = Some((viewer.snapshot(), StripeRows { rows, stripe: stripe.clone() }));
         }
         Fetched::Visible(place)
     }

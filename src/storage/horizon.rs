@@ -23,6 +23,8 @@ pub struct Horizon {
     xid: Xid,
     /// The newest commit that a verdict has relied on, and that standbys have not been told of.
     newest_settled: Option<Xid>,
+    /// Whether one of those commits was a deletion's.
+    has_settled_deletion: bool,
     /// The last inserter and updater asked about. An unfinished one may be remembered past its end.
     outcomes: [Option<(Xid, Outcome)>; 2],
 }
@@ -34,7 +36,7 @@ impl Horizon {
     }
 
     pub fn at(table: Table, xid: Xid) -> Self {
-        Self { table, xid, newest_settled: None, outcomes: [None; 2] }
+        Self { table, xid, newest_settled: None, has_settled_deletion: false, outcomes: [None; 2] }
     }
 
     pub fn xid(&self) -> Xid {
@@ -73,7 +75,10 @@ impl Horizon {
         match self.outcome(1, updater.xid) {
             Outcome::Aborted => Fate::Live,
             Outcome::Current | Outcome::Running => Fate::Deleting(updater.xid),
-            Outcome::Committed if self.is_settled(updater.xid) => Fate::Dead,
+            Outcome::Committed if self.is_settled(updater.xid) => {
+                self.has_settled_deletion = true;
+                Fate::Dead
+            }
             Outcome::Committed => Fate::RecentlyDead,
         }
     }
@@ -87,9 +92,13 @@ impl Horizon {
     }
 
     /// Call this before changing the table on the strength of the verdicts so far.
-    pub fn warn_standbys(&mut self) {
-        if let Some(newest) = self.newest_settled.take() {
-            log_standby_conflict(self.table, newest.widen());
+    pub fn make_final(&mut self) {
+        let logged =
+            self.newest_settled.take().and_then(|newest| log_standby_conflict(self.table, newest.widen()));
+        // An index forgets a removed row without logging it, so no crash may undo an asynchronous commit.
+        if let (true, Some(position)) = (std::mem::take(&mut self.has_settled_deletion), logged) {
+            // SAFETY: a record ends there.
+            unsafe { pgrx::pg_sys::XLogFlush(position) };
         }
     }
 

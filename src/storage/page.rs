@@ -5,15 +5,18 @@
 use std::ptr::{NonNull, null_mut};
 
 use pgrx::pg_sys;
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::table::Table;
+use crate::compat;
 
 pub const PAGE_SIZE: usize = pg_sys::BLCKSZ as usize;
 /// Where `pd_lower` is. `pd_upper` follows it.
 pub const HOLE_OFFSET: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_lower);
-const TAG_OFFSET: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
+/// A byte that is set while the page has changes that are not logged yet. A spare byte follows it.
+pub const AHEAD_OFFSET: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
+const TAG_OFFSET: usize = AHEAD_OFFSET + 2;
 pub const BODY_OFFSET: usize = TAG_OFFSET + size_of::<Tag>();
 pub const BODY_SIZE: usize = PAGE_SIZE - BODY_OFFSET;
 
@@ -47,7 +50,7 @@ pub enum PageKind {
 
 stored! {
     pub struct Tag {
-        kind: U32,
+        kind: U16,
         /// The low bits of the id of the stripe that the page is part of, else zero.
         owner: U32,
     }
@@ -55,7 +58,7 @@ stored! {
 
 impl PageKind {
     pub fn owned_by(self, stripe_id: u64) -> Tag {
-        Tag { kind: (self as u32).into(), owner: (stripe_id as u32).into() }
+        Tag { kind: (self as u16).into(), owner: (stripe_id as u32).into() }
     }
 
     pub fn tag(self) -> Tag {
@@ -75,6 +78,7 @@ pub struct Page {
     block: u32,
     buffer: pg_sys::Buffer,
     bytes: NonNull<[u8; PAGE_SIZE]>,
+    owns_pin: bool,
 }
 
 impl Page {
@@ -84,22 +88,30 @@ impl Page {
     }
 
     pub fn open_any(table: Table, block: u32, access: Access) -> Self {
-        // SAFETY: `pin` returns a pinned buffer of this block.
-        unsafe { Self::lock(table, block, pin(table, block, pg_sys::ReadBufferMode::RBM_NORMAL), access) }
+        let buffer = pin(table, block, pg_sys::ReadBufferMode::RBM_NORMAL);
+        // SAFETY: the pin passes to the page.
+        let mut page = unsafe { Self::lock_pinned(table, block, buffer, access) };
+        page.owns_pin = true;
+        page
     }
 
     /// Locks a page for being overwritten, without reading it from disk.
     pub fn claim(table: Table, block: u32) -> Self {
         let buffer = pin(table, block, pg_sys::ReadBufferMode::RBM_ZERO_AND_LOCK);
-        Self { table, block, buffer, bytes: address(buffer) }
+        Self { table, block, buffer, bytes: address(buffer), owns_pin: true }
     }
 
     /// # Safety
-    /// `buffer` holds `block` of `table`, and the caller hands over its pin.
-    pub unsafe fn lock(table: Table, block: u32, buffer: pg_sys::Buffer, access: Access) -> Self {
+    /// `buffer` holds `block` of `table`, and stays pinned for as long as the page lives.
+    #[inline]
+    pub unsafe fn lock_pinned(table: Table, block: u32, buffer: pg_sys::Buffer, access: Access) -> Self {
         // SAFETY: the buffer is pinned.
-        unsafe { crate::compat::storage::lock_buffer(buffer, access == Access::Write) };
-        Self { table, block, buffer, bytes: address(buffer) }
+        unsafe { compat::storage::lock_buffer(buffer, access == Access::Write) };
+        Self { table, block, buffer, bytes: address(buffer), owns_pin: false }
+    }
+
+    pub fn is_ahead_of_wal(&self) -> bool {
+        self.bytes()[AHEAD_OFFSET] != 0
     }
 
     pub fn expect(self, tag: Tag) -> Self {
@@ -154,8 +166,8 @@ impl Drop for Page {
     fn drop(&mut self) {
         // An error has reset the interrupt counters that unlocking relies on. Abort releases the buffer.
         if !std::thread::panicking() {
-            // SAFETY: this guard owns one pin and the lock.
-            unsafe { pg_sys::UnlockReleaseBuffer(self.buffer) };
+            // SAFETY: this guard owns the lock, and the pin if it says so.
+            unsafe { compat::storage::unlock_buffer(self.buffer, self.owns_pin) };
         }
     }
 }
@@ -178,7 +190,7 @@ fn pin(table: Table, block: u32, mode: pg_sys::ReadBufferMode::Type) -> pg_sys::
 }
 
 /// PostgreSQL's `BufferGetBlock`, without the cost of a guarded call.
-fn address(buffer: pg_sys::Buffer) -> NonNull<[u8; PAGE_SIZE]> {
+pub(super) fn address(buffer: pg_sys::Buffer) -> NonNull<[u8; PAGE_SIZE]> {
     // SAFETY: a pinned buffer's number indexes the local or the shared pool, by its sign.
     let start: *mut u8 = unsafe {
         if buffer < 0 {

@@ -3,11 +3,12 @@
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, XLTW_Oper};
 
-use super::row_tid;
 use super::state::{Ending, LockMode, Lockers, RowState, States, Updater};
 use super::table::{Table, fail};
 use super::tree::Leaf;
+use super::visibility::is_serializable;
 use super::xid::{Origin, Outcome, Xid};
+use super::{row_tid, streak};
 use crate::compat;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,20 +111,17 @@ impl Claim {
         }
     }
 
-    fn end(&self, mut granted: Granted, ending: Ending) {
-        let mut tid = row_tid(self.row);
-        // SAFETY: the relation is open.
-        unsafe {
-            pg_sys::CheckForSerializableConflictIn(
-                self.table.relation(),
-                &mut tid,
-                super::tid_block(self.row),
-            )
-        };
+    #[inline]
+    fn end(&self, granted: Granted, ending: Ending) {
+        if is_serializable() {
+            let (mut tid, block) = (row_tid(self.row), super::tid_block(self.row));
+            // SAFETY: the relation is open.
+            unsafe { pg_sys::CheckForSerializableConflictIn(self.table.relation(), &mut tid, block) };
+        }
         let mode = granted.own_mode().map_or(self.mode, |held| held.max(self.mode));
         let updater = Updater { xid: self.origin.xid, cid: self.origin.cid, mode, ending };
         let state = RowState { updater: Some(updater), lockers: granted.lockers() };
-        granted.leaf.assign(self.row..self.row + 1, Some(state));
+        streak::end_row(granted.leaf, self.row, state, self.origin.xid);
     }
 
     /// With `follows_updates`, also locks the versions that an update of other columns has made.
@@ -186,7 +184,7 @@ impl Claim {
     fn acquire(&mut self) -> Result<Granted, Refusal> {
         loop {
             pgrx::check_for_interrupts!();
-            let leaf = States::of(self.table).lock(self.row);
+            let leaf = streak::lock_leaf(self.table, self.row);
             let state = leaf.get(self.row).1.unwrap_or_default();
             let mut granted = Granted {
                 leaf,

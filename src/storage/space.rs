@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use pgrx::{PgSqlErrorCode, pg_sys};
 
-use super::change::log_standby_conflict;
-use super::page::PageKind;
+use super::change::{Change, log_standby_conflict};
+use super::page::{PageImage, PageKind};
 use super::table::{Table, fail};
 use super::tree::{ALL_KEYS, Payload, Tree, TreeValue};
-use super::xid::{FullXid, next_full_xid};
+use super::xid::{FullXid, Xid, next_full_xid};
 use crate::compat;
 
 pub type Extent = Range<u32>;
@@ -41,9 +41,13 @@ impl Free {
     pub const NOW: Self = Self { retired_at: 0 };
 
     fn is_reusable(self, table: Table) -> bool {
-        // SAFETY: the relation is open.
+        // SAFETY: the relation is open, and only this thread touches the variable.
         self == Self::NOW
-            || unsafe { compat::storage::is_behind_every_snapshot(table.relation(), self.retired_at) }
+            || unsafe {
+                // A temporary table's horizon leaves out our own snapshots, which heap protects with pins.
+                compat::storage::is_behind_every_snapshot(table.relation(), self.retired_at)
+                    && self.retired_at < Xid::from(pg_sys::TransactionXmin).widen()
+            }
     }
 
     /// A standby's snapshots are not among those that `is_reusable` knows of.
@@ -106,6 +110,12 @@ pub fn allocate(table: Table, block_count: u32, extent_limit: usize) -> Vec<Exte
 
 pub fn allocate_contiguous(table: Table, block_count: u32) -> u32 {
     allocate(table, block_count, 1)[0].start
+}
+
+/// Growing the file is not logged. So a block that has never been written must get this before it is
+/// called free, or a standby's file might end before it, and growing that would hand it out again.
+pub fn unused_image() -> Change {
+    Change::replace(PageImage::new(PageKind::Unused.tag(), &[]))
 }
 
 /// Frees a block whose address nobody can hold.

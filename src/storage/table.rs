@@ -54,19 +54,10 @@ impl Table {
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation(), pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
-    /// The subtransaction that gave the table its present file, if the current transaction did.
-    pub fn file_creator(self) -> Option<pg_sys::SubTransactionId> {
-        // SAFETY: the relation is open.
-        Some(unsafe { compat::storage::file_creator(self.relation()) }).filter(|&id| id != 0)
-    }
-
-    /// PostgreSQL's `RelationNeedsWAL`.
+    #[inline]
     pub fn needs_wal(self) -> bool {
-        // SAFETY: the relation is open, and only this thread touches the setting.
-        let (persistence, level) =
-            unsafe { ((*(*self.relation()).rd_rel).relpersistence, pg_sys::wal_level) };
-        persistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
-            && (level > pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32 || self.file_creator().is_none())
+        // SAFETY: the relation is open.
+        unsafe { needs_wal(self.relation()) }
     }
 
     /// A block that this backend remembers. PostgreSQL forgets it whenever the file is cut or replaced.
@@ -112,6 +103,20 @@ impl Table {
             }
             _ => self.damaged(block, error),
         }
+    }
+}
+
+/// PostgreSQL's `RelationNeedsWAL`.
+///
+/// # Safety
+/// `relation` is open.
+#[inline]
+pub unsafe fn needs_wal(relation: pg_sys::Relation) -> bool {
+    // SAFETY: by the caller's promise, and only this thread touches the setting.
+    unsafe {
+        (*(*relation).rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
+            && (pg_sys::wal_level > pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32
+                || compat::storage::file_creator(relation) == 0)
     }
 }
 

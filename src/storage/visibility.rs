@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use pgcolumnar_format::RowMask;
 use pgrx::pg_sys::{self, SnapshotType};
 
-use super::horizon::is_dead_to_all;
+use super::horizon::{has_ended_for_all, is_dead_to_all};
 use super::span::Span;
 use super::state::{Ending, Lockers, RowState, Updater};
 use super::table::Table;
@@ -23,11 +23,9 @@ impl Viewer {
     /// # Safety
     /// `snapshot` stays valid while the viewer is used.
     pub unsafe fn new(table: Table, snapshot: pg_sys::Snapshot) -> Self {
-        // SAFETY: both are valid. The level is tested first only to save a call.
-        let tracks_conflicts = unsafe {
-            pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32
-                && pg_sys::CheckForSerializableConflictOutNeeded(table.relation(), snapshot)
-        };
+        // SAFETY: both are valid.
+        let tracks_conflicts = is_serializable()
+            && unsafe { pg_sys::CheckForSerializableConflictOutNeeded(table.relation(), snapshot) };
         Self { table, snapshot, tracks_conflicts }
     }
 
@@ -69,9 +67,14 @@ impl Viewer {
         origin.is_frozen() || self.sees_command(origin.xid, origin.cid)
     }
 
-    /// For an MVCC snapshot.
     pub fn sees_ending(self, updater: Updater) -> bool {
-        updater.ending == Ending::Withdrawn || self.sees_command(updater.xid, updater.cid)
+        match self.data().snapshot_type {
+            SnapshotType::SNAPSHOT_ANY => false,
+            _ if updater.ending == Ending::Withdrawn => true,
+            SnapshotType::SNAPSHOT_MVCC => self.sees_command(updater.xid, updater.cid),
+            SnapshotType::SNAPSHOT_NON_VACUUMABLE => has_ended_for_all(self.table, updater),
+            _ => matches!(updater.xid.outcome(), Outcome::Current | Outcome::Committed),
+        }
     }
 
     pub fn sees(self, origin: Origin, state: RowState) -> bool {
@@ -152,6 +155,12 @@ impl Viewer {
         }
         hidden
     }
+}
+
+#[inline]
+pub fn is_serializable() -> bool {
+    // SAFETY: only this thread touches the setting.
+    unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
 }
 
 /// If the row exists as things stand, the running transactions that are inserting and deleting it.

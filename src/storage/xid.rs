@@ -2,6 +2,8 @@
 
 use pgrx::pg_sys;
 
+use super::unguarded;
+
 /// An id with its epoch, which never wraps around.
 pub type FullXid = u64;
 
@@ -22,7 +24,12 @@ impl Xid {
     /// The current subtransaction's id, assigned now if it has none.
     pub fn current() -> Self {
         // SAFETY: access-method callbacks run inside a transaction.
-        unsafe { pg_sys::GetCurrentTransactionId() }.into()
+        Self::current_if_any().unwrap_or_else(|| unsafe { pg_sys::GetCurrentTransactionId() }.into())
+    }
+
+    #[inline]
+    pub fn current_if_any() -> Option<Self> {
+        Some(Self::from(unguarded::GetCurrentTransactionIdIfAny())).filter(|xid| xid.0 != 0)
     }
 
     pub fn raw(self) -> pg_sys::TransactionId {
@@ -42,8 +49,7 @@ impl Xid {
     }
 
     pub fn is_current(self) -> bool {
-        // SAFETY: any id may be asked about.
-        unsafe { pg_sys::TransactionIdIsCurrentTransactionId(self.raw()) }
+        unguarded::TransactionIdIsCurrentTransactionId(self.raw())
     }
 
     /// True for the current transaction too.
@@ -56,6 +62,12 @@ impl Xid {
     pub fn did_commit(self) -> bool {
         // SAFETY: an id that the commit log no longer covers raises an error.
         unsafe { pg_sys::TransactionIdDidCommit(self.raw()) }
+    }
+
+    /// Whether a crash could still undo this transaction's asynchronous commit.
+    pub fn is_commit_unflushed(self) -> bool {
+        // SAFETY: as for `did_commit`.
+        unsafe { pg_sys::XLogNeedsFlush(pg_sys::TransactionIdGetCommitLSN(self.raw())) }
     }
 
     pub fn outcome(self) -> Outcome {

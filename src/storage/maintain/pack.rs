@@ -140,7 +140,7 @@ impl Packer<'_> {
             must_go =
                 self.effort == Effort::Full || census.dead.count() * DEAD_ROW_RATIO >= stripe.row_count();
             if !must_go {
-                self.horizon.warn_standbys();
+                self.horizon.make_final();
                 stripe.settle(self.table, &census.dead, status.is_frozen() || census.can_freeze);
                 if census.newly_dead_count > 0 {
                     self.record_removal(span.rows.end, census.newly_dead_count as u64);
@@ -193,7 +193,7 @@ impl Packer<'_> {
                 }
                 let row = span.row_number(position);
                 if output.is_full_before(row) {
-                    horizon.warn_standbys();
+                    horizon.make_final();
                     output.emit(row);
                     space::retire(table, &std::mem::take(&mut consumed));
                 }
@@ -206,7 +206,7 @@ impl Packer<'_> {
             consumed.extend(span.extents());
             span.forget_decoded();
         }
-        self.horizon.warn_standbys();
+        self.horizon.make_final();
         output.emit(rows.end);
         space::retire(table, &consumed);
         if removed_count > 0 {

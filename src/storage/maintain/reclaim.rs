@@ -2,10 +2,9 @@
 
 use pgrx::pg_sys;
 
-use crate::storage::change::Change;
 use crate::storage::directory::{Container, Directory};
 use crate::storage::meta::{META_BLOCK, is_initialized};
-use crate::storage::page::{Page, PageImage, PageKind};
+use crate::storage::page::Page;
 use crate::storage::space::{self, Extent, Free};
 use crate::storage::state::States;
 use crate::storage::stripe::Stripe;
@@ -90,9 +89,7 @@ pub fn reclaim(table: Table, may_lock: bool) {
 fn reclaim_alone(table: Table) {
     let free = Tree::<Free>::of(table);
     for extent in stranded_extents(table) {
-        // Growing the file is not logged, so a standby's might not reach this far yet.
-        Change::replace(PageImage::new(PageKind::Unused.tag(), &[]))
-            .apply_to(&mut Page::claim(table, extent.end - 1));
+        space::unused_image().apply_to(&mut Page::claim(table, extent.end - 1));
         free.assign(space::keys(&extent), Some(Free::NOW));
     }
     for (blocks, _) in free.iter(ALL_KEYS).filter(|&(_, value)| value != Free::NOW) {

@@ -263,6 +263,11 @@ impl Stripe {
         }
     }
 
+    #[inline]
+    pub fn position(&self, table: Table, row: u64) -> Option<usize> {
+        Some(self.rank(table, row)).filter(|&at| at < self.row_count() && self.row_number(table, at) == row)
+    }
+
     /// The positions of the rows whose numbers lie in `rows`.
     #[inline]
     pub fn positions(&self, table: Table, rows: &Range<u64>) -> Range<usize> {

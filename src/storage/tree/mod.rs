@@ -29,7 +29,7 @@ pub trait TreeValue: Copy {
 }
 
 pub fn empty_root(kind: PageKind) -> Change {
-    Node::image(kind, 0, &[])
+    Node::image(kind, 0, ALL_KEYS, &[])
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,11 @@ impl<V: TreeValue> Tree<V> {
     }
 
     fn node(self, block: u32, fence: Range<u64>, access: Access) -> Node {
-        Node::new(Page::open(self.table, block, V::KIND.tag(), access), fence)
+        let node = Node::new(Page::open(self.table, block, V::KIND.tag(), access));
+        if node.fence() != fence {
+            node.page.damaged("it does not cover the keys that its parent expects");
+        }
+        node
     }
 
     fn child(self, parent: &Node, rank: usize, access: Access) -> Node {
@@ -70,7 +74,7 @@ impl<V: TreeValue> Tree<V> {
         while node.level() > level {
             let access = if node.level() == level + 1 { access } else { Access::Read };
             node = self.child(&node, node.child_rank(key), access);
-            if !node.fence.contains(&key) {
+            if !node.fence().contains(&key) {
                 node.page.damaged("its parent's keys are out of order");
             }
         }
@@ -96,7 +100,7 @@ impl<V: TreeValue> Tree<V> {
                 keys.start = range.end;
                 found.push((range, leaf.value(rank)));
             }
-            keys.start = leaf.node.fence.end;
+            keys.start = leaf.node.fence().end;
         }
         found
     }
@@ -111,7 +115,7 @@ impl<V: TreeValue> Tree<V> {
             if let Some(rank) = leaf.overlapping(&keys).next_back() {
                 return Some((leaf.cut(rank, &keys), leaf.value(rank)));
             }
-            keys.end = leaf.node.fence.start;
+            keys.end = leaf.node.fence().start;
         }
         None
     }
@@ -142,7 +146,7 @@ impl<V: TreeValue> Tree<V> {
     pub fn assign(self, mut keys: Range<u64>, value: Option<V>) {
         while !keys.is_empty() {
             let mut leaf = self.lock(keys.start);
-            let end = keys.end.min(leaf.node.fence.end);
+            let end = keys.end.min(leaf.node.fence().end);
             leaf.assign(keys.start..end, value);
             keys.start = end;
         }
@@ -165,7 +169,7 @@ impl<V: TreeValue> Tree<V> {
             if let Some(change) = change {
                 change.apply_to(&mut node.page);
             }
-            next = node.fence.end;
+            next = node.fence().end;
         }
     }
 
@@ -177,16 +181,16 @@ impl<V: TreeValue> Tree<V> {
             while key < ALL_KEYS.end {
                 pgrx::check_for_interrupts!();
                 let node = self.descend(key, level, Access::Read);
-                let mut lowest = node.fence.start;
+                let mut lowest = node.fence().start;
                 for entry in node.entries() {
                     let end = if node.level() == 0 { entry.end() } else { entry.first().saturating_add(1) };
-                    if entry.first() < lowest || end <= entry.first() || end > node.fence.end {
+                    if entry.first() < lowest || end <= entry.first() || end > node.fence().end {
                         node.page.damaged("its keys are out of order");
                     }
                     lowest = end;
                 }
                 visit(node.page.block());
-                key = node.fence.end;
+                key = node.fence().end;
             }
         }
     }
@@ -215,7 +219,7 @@ impl<V: TreeValue> Leaf<V> {
     fn cut(&self, rank: usize, keys: &Range<u64>) -> Range<u64> {
         let entry = self.node.entry(rank);
         let range = entry.first().max(keys.start)..entry.end().min(keys.end);
-        if range.is_empty() || range.end > self.node.fence.end {
+        if range.is_empty() || range.end > self.node.fence().end {
             self.node.page.damaged("its keys are out of order");
         }
         range
@@ -228,14 +232,34 @@ impl<V: TreeValue> Leaf<V> {
         if let Some(entry) = next.filter(|entry| entry.first() <= key) {
             return (entry.first()..entry.end(), Some(self.value(rank)));
         }
-        let start = if rank > 0 { node.entry(rank - 1).end() } else { node.fence.start };
-        (start..next.map_or(node.fence.end, Entry::first), None)
+        let start = if rank > 0 { node.entry(rank - 1).end() } else { node.fence().start };
+        (start..next.map_or(node.fence().end, Entry::first), None)
+    }
+
+    /// Makes a leaf of a page whose number was remembered, if it still is the one for `key` and has room.
+    #[inline]
+    pub fn if_covering(page: Page, key: u64) -> Option<Self> {
+        let node = page.has(V::KIND.tag()).then(|| Node::new(page))?;
+        (node.level() == 0 && node.fence().contains(&key) && !node.is_full())
+            .then_some(Self { node, value: PhantomData })
+    }
+
+    pub fn page(&mut self) -> &mut Page {
+        &mut self.node.page
     }
 
     /// `keys` must lie within this leaf's fence.
     pub fn assign(&mut self, keys: Range<u64>, value: Option<V>) {
+        if let Some(change) = self.change(keys, value) {
+            change.apply_to(self.page());
+        }
+    }
+
+    /// What `assign` would do to the page, if anything.
+    #[inline]
+    pub fn change(&self, keys: Range<u64>, value: Option<V>) -> Option<Change> {
         let node = &self.node;
-        assert!(node.fence.start <= keys.start && keys.end <= node.fence.end && !node.is_full());
+        assert!(node.fence().start <= keys.start && keys.end <= node.fence().end && !node.is_full());
         let payload = value.map(V::encode);
         let joins = |entry: &Entry, keys: &Range<u64>| {
             Some(entry.payload) == payload
@@ -272,8 +296,6 @@ impl<V: TreeValue> Leaf<V> {
             added[added_count] = entry;
             added_count += 1;
         }
-        if added_count > 0 || !ranks.is_empty() {
-            node.splice(ranks, &added[..added_count]).apply_to(&mut self.node.page);
-        }
+        (added_count > 0 || !ranks.is_empty()).then(|| node.splice(ranks, &added[..added_count]).finish())
     }
 }

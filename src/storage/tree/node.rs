@@ -16,7 +16,7 @@ use crate::storage::page::{BODY_OFFSET, BODY_SIZE, Page, PageImage, PageKind, st
 pub type Payload = [u8; 20];
 
 pub const CAPACITY: usize = {
-    let fitting = (BODY_SIZE - 4) / (size_of::<Entry>() + 1);
+    let fitting = (BODY_SIZE - 20) / (size_of::<Entry>() + 1);
     if fitting < 256 { fitting } else { 256 }
 };
 
@@ -31,6 +31,8 @@ stored! {
     struct Layout {
         level: U16,
         count: U16,
+        /// The keys that belong under this node.
+        fence: [U64; 2],
         order: [u8; CAPACITY],
         entries: [Entry; CAPACITY],
     }
@@ -61,28 +63,34 @@ impl Entry {
 
 pub struct Node {
     pub page: Page,
-    /// The keys that belong under this node.
-    pub fence: Range<u64>,
 }
 
 impl Node {
-    pub fn new(page: Page, fence: Range<u64>) -> Self {
-        let node = Self { page, fence };
+    #[inline]
+    pub fn new(page: Page) -> Self {
+        let node = Self { page };
         if node.len() > CAPACITY || (node.level() > 0 && node.len() == 0) {
             node.page.damaged("its entry count is impossible");
         }
         node
     }
 
-    pub fn image(kind: PageKind, level: u16, entries: &[Entry]) -> Change {
+    pub fn image(kind: PageKind, level: u16, fence: Range<u64>, entries: &[Entry]) -> Change {
         let mut layout = Layout::new_zeroed();
         layout.level = level.into();
         layout.count = (entries.len() as u16).into();
+        layout.fence = [fence.start.into(), fence.end.into()];
         layout.order = std::array::from_fn(|slot| slot as u8);
         layout.entries[..entries.len()].copy_from_slice(entries);
         Change::replace(PageImage::new(kind.tag(), layout.as_bytes()))
     }
 
+    #[inline]
+    pub fn fence(&self) -> Range<u64> {
+        self.layout().fence[0].get()..self.layout().fence[1].get()
+    }
+
+    #[inline]
     fn layout(&self) -> &Layout {
         self.page.view()
     }
@@ -112,7 +120,14 @@ impl Node {
 
     /// The number of leading entries that satisfy `is_before`.
     pub fn rank(&self, is_before: impl Fn(&Entry) -> bool) -> usize {
-        let mut ranks = 0..self.len();
+        // Most keys come in ascending order.
+        let Some(last) = self.len().checked_sub(1).filter(|&last| !is_before(self.entry(last))) else {
+            return self.len();
+        };
+        if last > 0 && is_before(self.entry(last - 1)) {
+            return last;
+        }
+        let mut ranks = 0..last;
         while !ranks.is_empty() {
             let middle = ranks.start.midpoint(ranks.end);
             if is_before(self.entry(middle)) { ranks.start = middle + 1 } else { ranks.end = middle }
@@ -126,20 +141,32 @@ impl Node {
     }
 
     pub fn child_fence(&self, rank: usize) -> Range<u64> {
-        let end = if rank + 1 < self.len() { self.entry(rank + 1).first() } else { self.fence.end };
+        let end = if rank + 1 < self.len() { self.entry(rank + 1).first() } else { self.fence().end };
         self.entry(rank).first()..end
     }
 
     /// Puts `added` in place of the entries at `ranks`.
-    pub fn splice(&self, ranks: Range<usize>, added: &[Entry]) -> Change {
-        let mut order = self.layout().order;
+    #[inline]
+    pub fn splice(&self, ranks: Range<usize>, added: &[Entry]) -> Patch<'_> {
         let count = self.len() + added.len() - ranks.len();
+        if ranks.end == self.len() || added.len() == ranks.len() {
+            let slots = self.layout().order[ranks.start..].iter().copied();
+            return self.patch(count, &[], slots.zip(added.iter().copied()));
+        }
+        let mut order = self.layout().order;
         if added.len() > ranks.len() {
             order[ranks.end..count].rotate_right(added.len() - ranks.len());
         } else {
             order[ranks.start + added.len()..self.len()].rotate_left(ranks.len() - added.len());
         }
         self.patch(count, &order, order[ranks.start..].iter().copied().zip(added.iter().copied()))
+    }
+
+    /// Replaces the entries from `rank` on, and makes the node's keys end at `fence_end`.
+    pub fn resize(&self, rank: usize, added: &[Entry], fence_end: u64) -> Change {
+        let mut patch = self.splice(rank..self.len(), added);
+        patch.put(BODY_OFFSET + offset_of!(Layout, fence) + size_of::<U64>(), &fence_end.to_le_bytes());
+        patch.finish()
     }
 
     /// Gives each entry the payload that `revise` returns for it, or removes it. `None` if nothing changes.
@@ -156,10 +183,13 @@ impl Node {
                 count += 1;
             }
         }
-        (count < self.len() || !changed.is_empty()).then(|| self.patch(count, &order, changed.into_iter()))
+        // Unlogged changes may hide entries that would have been revised, and that a crash would bring back.
+        (count < self.len() || !changed.is_empty() || self.page.is_ahead_of_wal())
+            .then(|| self.patch(count, &order, changed.into_iter()).finish())
     }
 
-    fn patch(&self, count: usize, order: &[u8], written: impl Iterator<Item = (u8, Entry)>) -> Change {
+    #[inline]
+    fn patch(&self, count: usize, order: &[u8], written: impl Iterator<Item = (u8, Entry)>) -> Patch<'_> {
         let mut patch = Patch::of(&self.page);
         patch.put(BODY_OFFSET + offset_of!(Layout, count), &(count as u16).to_le_bytes());
         patch.put(BODY_OFFSET + offset_of!(Layout, order), order);
@@ -170,6 +200,6 @@ impl Node {
             let offset = offset_of!(Layout, entries) + usize::from(slot) * size_of::<Entry>();
             patch.put(BODY_OFFSET + offset, entry.as_bytes());
         }
-        patch.finish()
+        patch
     }
 }

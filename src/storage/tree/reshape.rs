@@ -18,6 +18,7 @@ impl<V: TreeValue> Tree<V> {
             space::allocate_contiguous(self.table, 1)
         };
         if !self.split_into(spare, key, level) {
+            space::unused_image().apply_to(&mut Page::claim(self.table, spare));
             space::release_unused(self.table, spare);
         }
     }
@@ -44,20 +45,21 @@ impl<V: TreeValue> Tree<V> {
         // Keys mostly ascend, and then the left half would never fill up again.
         let is_append = entries.last().is_some_and(|last| last.first() <= key);
         let kept = if is_append { entries.len() * 9 / 10 } else { entries.len() / 2 };
-        let link = parent.splice(rank + 1..rank + 1, &[Entry::link(entries[kept].first(), spare)]);
-        let cut = left.splice(kept..entries.len(), &[]);
+        let moved = entries[kept].first()..left.fence().end;
+        let link = parent.splice(rank + 1..rank + 1, &[Entry::link(moved.start, spare)]).finish();
+        let cut = left.resize(kept, &[], moved.start);
         change::apply([
             (&mut parent.page, link),
             (&mut left.page, cut),
-            (&mut Page::claim(self.table, spare), Node::image(V::KIND, level, &entries[kept..])),
+            (&mut Page::claim(self.table, spare), Node::image(V::KIND, level, moved, &entries[kept..])),
         ]);
         true
     }
 
     /// Moves the root's entries into a new only child.
     fn push_down(self, root: &mut Node, spare: u32) {
-        let child = Node::image(V::KIND, root.level(), &root.entries());
-        let link = Node::image(V::KIND, root.level() + 1, &[Entry::link(0, spare)]);
+        let child = Node::image(V::KIND, root.level(), ALL_KEYS, &root.entries());
+        let link = Node::image(V::KIND, root.level() + 1, ALL_KEYS, &[Entry::link(0, spare)]);
         change::apply([(&mut root.page, link), (&mut Page::claim(self.table, spare), child)]);
     }
 
@@ -84,20 +86,24 @@ impl<V: TreeValue> Tree<V> {
         let mut parent = self.descend(key, level, Access::Write);
         let rank = parent.child_rank(key);
         if parent.level() < level || rank + 1 >= parent.len() {
-            return Err(parent.fence.end);
+            return Err(parent.fence().end);
         }
         let mut left = self.child(&parent, rank, Access::Write);
         if parent.entry(rank + 1).child() == left.page.block() {
             parent.page.damaged("it refers to one block twice");
         }
-        // Whoever is still inside the right node got there before the parent was locked.
-        let right = self.child(&parent, rank + 1, Access::Write);
+        let mut right = self.child(&parent, rank + 1, Access::Write);
         if left.len().min(right.len()) > 0 && left.len() + right.len() > CAPACITY * 2 / 3 {
-            return Err(left.fence.end);
+            return Err(left.fence().end);
         }
-        let unlink = parent.splice(rank + 1..rank + 2, &[]);
-        let grown = left.splice(left.len()..left.len(), &right.entries());
-        change::apply([(&mut parent.page, unlink), (&mut left.page, grown)]);
+        let unlink = parent.splice(rank + 1..rank + 2, &[]).finish();
+        let grown = left.resize(left.len(), &right.entries(), right.fence().end);
+        // Wiping the freed page makes a standby's replay wait for whoever is still inside it.
+        change::apply([
+            (&mut parent.page, unlink),
+            (&mut left.page, grown),
+            (&mut right.page, space::unused_image()),
+        ]);
         Ok(right.page.block())
     }
 
@@ -107,8 +113,9 @@ impl<V: TreeValue> Tree<V> {
         if root.level() == 0 || root.len() > 1 {
             return None;
         }
-        let child = self.child(&root, 0, Access::Write);
-        Node::image(V::KIND, child.level(), &child.entries()).apply_to(&mut root.page);
+        let mut child = self.child(&root, 0, Access::Write);
+        let moved = Node::image(V::KIND, child.level(), ALL_KEYS, &child.entries());
+        change::apply([(&mut root.page, moved), (&mut child.page, space::unused_image())]);
         Some(child.page.block())
     }
 }

@@ -14,11 +14,11 @@ use pgrx::pg_sys;
 pub use writer::Expect;
 use writer::Writer;
 
-use super::maintain;
 use super::stripe::StripeBuilder;
 use super::table::Table;
 use super::values::Datums;
 use super::xid::Origin;
+use super::{fetch, maintain, streak};
 
 /// For the stripes that are filling, in all tables together. One more may be with the helpers.
 const BUFFER_LIMIT_BYTES: usize = StripeBuilder::SIZE_LIMIT + (32 << 20);
@@ -41,12 +41,11 @@ thread_local! {
 pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
     crate::budget::check_headroom();
     let oid = table.oid();
-    if WRITERS.with_borrow(|writers| writers.by_table.get(&oid).is_some_and(|writer| writer.origin != origin))
-    {
-        finish_table(table);
-    }
-    WRITERS.with_borrow_mut(|writers| {
+    let row = WRITERS.with_borrow_mut(|writers| {
         let writer = writers.by_table.entry(oid).or_insert_with(|| Writer::new(origin));
+        if writer.origin != origin {
+            return None;
+        }
         writer.is_update |= matches!(action, Action::Update);
         let bytes_before = writer.buffered_bytes();
         let row = writer.insert(table, datums, expect);
@@ -60,7 +59,11 @@ pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, acti
         if writers.buffered_bytes > BUFFER_LIMIT_BYTES {
             writers.make_room();
         }
-        row
+        Some(row)
+    });
+    row.unwrap_or_else(|| {
+        finish_table(table);
+        insert(table, origin, datums, expect, action)
     })
 }
 
@@ -114,6 +117,8 @@ pub fn with_buffered_row<R>(
 }
 
 pub fn flush_table(table: Table) {
+    streak::release();
+    fetch::forget_last_stripe();
     WRITERS
         .with_borrow_mut(|writers| writers.by_table.get_mut(&table.oid()).map(|writer| writer.flush(table)));
 }
@@ -129,6 +134,7 @@ pub fn finish_table(table: Table) {
 
 /// Ends the writers of the commands from `first_cid` on.
 pub fn finish_commands(first_cid: u32) {
+    streak::release();
     let mut due = Vec::new();
     WRITERS.with_borrow_mut(|writers| {
         writers.by_table.retain(|&oid, writer| {
@@ -145,6 +151,7 @@ pub fn finish_commands(first_cid: u32) {
 }
 
 pub fn flush_all() {
+    streak::release();
     WRITERS.with_borrow_mut(|writers| {
         for oid in writers.by_table.keys().copied().collect::<Vec<_>>() {
             writers.with_writer(oid, Writer::flush);
@@ -152,8 +159,12 @@ pub fn flush_all() {
     });
 }
 
-/// Forgets the writers of the subtransactions from `first` on.
+/// Forgets the writers of the subtransactions from `first` on. Zero stands for the whole transaction.
 pub fn discard(first: pg_sys::SubTransactionId) {
+    fetch::forget_last_stripe();
+    if first == 0 {
+        streak::forget();
+    }
     WRITERS.with(|writers| {
         // A FATAL error in the middle of a write gets here without unwinding, and the process is ending.
         if let Ok(mut writers) = writers.try_borrow_mut() {

@@ -28,8 +28,8 @@ const RESERVATION_GROWTH: usize = 8;
 pub enum Expect {
     /// At least so many, this one included.
     Rows(usize),
-    /// It is filling a new table.
-    Load,
+    /// It is filling a new file, whose rows may have to be visible to every snapshot.
+    Load { is_frozen: bool },
     /// Others may have to read this row before the command ends.
     NoBuffering,
 }
@@ -92,7 +92,7 @@ impl Writer {
     pub fn insert(&mut self, table: Table, datums: Datums, expect: Expect) -> u64 {
         let is_large = match expect {
             Expect::NoBuffering => false,
-            Expect::Load => true,
+            Expect::Load { .. } => true,
             Expect::Rows(count) => {
                 let count = self.row_count + count;
                 self.buffer.is_some()
@@ -101,14 +101,19 @@ impl Writer {
             }
         };
         self.row_count += 1;
-        if is_large && *self.may_buffer.get_or_insert_with(|| !super::checks::has_index_reading_rows(table)) {
-            self.insert_buffered(table, datums)
+        let stored_origin = if matches!(expect, Expect::Load { is_frozen: true }) {
+            self.origin.frozen()
         } else {
-            self.insert_directly(table, datums)
+            self.origin
+        };
+        if is_large && *self.may_buffer.get_or_insert_with(|| !super::checks::has_index_reading_rows(table)) {
+            self.insert_buffered(table, stored_origin, datums)
+        } else {
+            self.insert_directly(table, stored_origin, datums)
         }
     }
 
-    fn insert_directly(&mut self, table: Table, datums: Datums) -> u64 {
+    fn insert_directly(&mut self, table: Table, stored_origin: Origin, datums: Datums) -> u64 {
         let mut values = Vec::with_capacity(256);
         let fits = (0..datums.len()).all(|index| {
             datums.with_value(index, |value| {
@@ -120,13 +125,13 @@ impl Writer {
             })
         });
         if fits {
-            let (row, meta) = tail::append(table, self.origin, &values);
+            let (row, meta) = tail::append(table, stored_origin, &values);
             meta.inspect(|meta| self.note_growth(meta));
             return row;
         }
         let row = directory::reserve(table, self.origin, 1).start;
         let mut builder = StripeBuilder::new(table);
-        builder.begin_row(table, row, self.origin);
+        builder.begin_row(table, row, stored_origin);
         builder.push_datums(table, datums);
         let meta = publish(table, Encoding::new(builder, Options::of(table).encode).start_helpers());
         self.note_growth(&meta);
@@ -134,7 +139,7 @@ impl Writer {
     }
 
     #[inline]
-    fn insert_buffered(&mut self, table: Table, datums: Datums) -> u64 {
+    fn insert_buffered(&mut self, table: Table, stored_origin: Origin, datums: Datums) -> u64 {
         let buffer = self.buffer.get_or_insert_with(|| Buffer {
             options: Options::of(table),
             filling: StripeBuilder::new(table),
@@ -155,7 +160,7 @@ impl Writer {
             buffer.unused_rows = reserved;
         }
         let row = buffer.unused_rows.start;
-        buffer.filling.begin_row(table, row, self.origin);
+        buffer.filling.begin_row(table, row, stored_origin);
         buffer.filling.push_datums(table, datums);
         buffer.unused_rows.start += 1;
         row
