@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from harness.cluster import Cluster, value
 
 BY_INDEX = {"enable_seqscan": "off", "enable_bitmapscan": "off", "pgcolumnar.enable_custom_scan": "off"}
@@ -67,23 +65,27 @@ def test_interleaved_bulk_deletes_reach_a_standby_whole(installation):
             )
 
 
-@pytest.mark.parametrize("ending", ["COMMIT", "PREPARE TRANSACTION 'bulk'", ""])
-def test_a_bulk_delete_is_logged_by_the_time_it_commits(installation, ending):
+def test_a_bulk_delete_is_logged_by_the_time_it_commits(installation):
+    endings = {"committed": "COMMIT", "prepared": "PREPARE TRANSACTION 'bulk'", "unfinished": "SELECT"}
     with Cluster.temporary(installation, {"max_prepared_transactions": 1}) as server:
-        server.execute("CREATE TABLE t USING pgcolumnar AS SELECT generate_series(1, 20000) AS id")
-        with server.connect() as db:
+        sessions = {table: server.connect() for table in endings}
+        for table, db in sessions.items():
+            db.execute(f"CREATE TABLE {table} USING pgcolumnar AS SELECT generate_series(1, 20000) AS id")
             db.execute("BEGIN")
-            db.execute("DELETE FROM t WHERE id % 2 = 0 AND id <= 10000")
-            server.execute("CHECKPOINT")
-            db.execute("SAVEPOINT s; DELETE FROM t WHERE id > 15000; ROLLBACK TO s")
-            db.execute("DELETE FROM t WHERE id > 19000")
-            db.execute(ending or "SELECT")
-            server.crash()
+            db.execute(f"DELETE FROM {table} WHERE id % 2 = 0 AND id <= 10000")
+        server.execute("CHECKPOINT")
+        for table, db in sessions.items():
+            db.execute(f"SAVEPOINT s; DELETE FROM {table} WHERE id > 15000; ROLLBACK TO s")
+            db.execute(f"DELETE FROM {table} WHERE id > 19000")
+            db.execute(endings[table])
+        server.crash()
+        for db in sessions.values():
+            db.close()
         with server.connect() as db:
-            if "PREPARE" in ending:
-                db.execute("COMMIT PREPARED 'bulk'")
-            assert value(db, "SELECT count(*) FROM t") == (14000 if ending else 20000)
-            db.execute("SELECT pgcolumnar.verify('t')")
+            db.execute("COMMIT PREPARED 'bulk'")
+            assert [value(db, f"SELECT count(*) FROM {table}") for table in endings] == [14000, 14000, 20000]
+            db.execute("SELECT pgcolumnar.vacuum_full()")
+            assert [value(db, f"SELECT count(*) FROM {table}") for table in endings] == [14000, 14000, 20000]
 
 
 def test_an_old_snapshot_sees_a_refreshed_view_and_a_frozen_copy(twins):
