@@ -156,13 +156,13 @@ impl<'a> Chunk<'a> {
     /// Marks the NULLs among rows `start..start + len`.
     pub fn nulls(&self, start: usize, len: usize, bits: &mut [u64]) {
         for (start, len, bits) in self.bitmap_vectors(start, len, bits) {
-            bits.copy_from_slice(&self.null_marks(start, len)[..bits.len()]);
+            store(&self.null_marks(start, len), bits);
         }
     }
 
     fn null_marks(&self, start: usize, len: usize) -> Bitmap {
         match &self.nulls {
-            Some(nulls) => nulls.window(&self.bytes, start, len).marks,
+            Some(nulls) => nulls.marks(&self.bytes, start, len),
             None => bitmap::filled(self.null_count > 0, len),
         }
     }
@@ -175,7 +175,7 @@ impl<'a> Chunk<'a> {
                 Some(_) => bitmap::filled(true, len),
                 None => self.words.run_starts(&self.bytes, start, len),
             };
-            bits.copy_from_slice(&marks[..bits.len()]);
+            store(&marks, bits);
         }
     }
 
@@ -193,7 +193,7 @@ impl<'a> Chunk<'a> {
             if self.null_count > 0 {
                 marks = bitmap::combine(&marks, &self.null_marks(start, len), |marks, nulls| marks & !nulls);
             }
-            bits.copy_from_slice(&marks[..bits.len()]);
+            store(&marks, bits);
         }
         Ok(())
     }
@@ -328,6 +328,15 @@ impl<'a> Chunk<'a> {
             self.check_codes(&out[..count])?;
             Ok(count)
         })
+    }
+}
+
+/// Spares a whole vector the call to `memcpy`.
+#[inline(always)]
+fn store(marks: &Bitmap, bits: &mut [u64]) {
+    match bits.as_mut_array() {
+        Some(whole) => *whole = marks.0,
+        None => bits.copy_from_slice(&marks[..bits.len()]),
     }
 }
 

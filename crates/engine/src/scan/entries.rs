@@ -8,8 +8,6 @@ use pgcolumnar_format::{self as format, Entries};
 use crate::scheduler::lock;
 use crate::vector::{DictionarySource, PushEntry};
 
-/// Decoding one entry costs as much as decoding this many neighbours, so they are kept.
-const BLOCK_LEN: u32 = 16;
 const ABSENT: u32 = u32::MAX;
 
 pub struct CompressedEntries {
@@ -40,12 +38,14 @@ impl DictionarySource for CompressedEntries {
 
     fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
         let (Blocks { starts, entries }, len) = (&mut *lock(&self.blocks), self.dictionary.len() as u32);
-        starts.resize(len.div_ceil(BLOCK_LEN) as usize, ABSENT);
+        // Decoding one entry costs as much as decoding its block, so the block is kept.
+        let block_len = self.dictionary.block_len() as u32;
+        starts.resize(len.div_ceil(block_len) as usize, ABSENT);
         for &code in codes {
-            let (start, first) = (&mut starts[(code / BLOCK_LEN) as usize], code / BLOCK_LEN * BLOCK_LEN);
+            let (start, first) = (&mut starts[(code >> block_len.ilog2()) as usize], code & !(block_len - 1));
             if *start == ABSENT {
                 let end = entries.len() as u32;
-                self.dictionary.decode_range(first..len.min(first + BLOCK_LEN), entries)?;
+                self.dictionary.decode_range(first..len.min(first + block_len), entries)?;
                 *start = end;
             }
             into.push(entries.get((*start + code - first) as usize)).or(Err(format::Error::OutOfMemory))?;

@@ -12,7 +12,7 @@ use crate::kernel::packing;
 use crate::memory;
 
 /// Each round of training sees one in so many of the sample's texts. Symbols can double in length with each.
-const ROUND_STRIDES: [usize; 6] = [16, 8, 4, 2, 2, 1];
+const ROUND_STRIDES: [usize; 6] = [32, 16, 8, 4, 2, 1];
 const SLOT_BITS: u32 = 15;
 const FILTER_BITS: u32 = 14;
 /// The empty symbol and one for each byte.

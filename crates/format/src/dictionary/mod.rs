@@ -126,6 +126,11 @@ impl<'a> Dictionary<'a> {
         self.len() == 0
     }
 
+    /// Entries are decoded in aligned blocks of this many, a power of two.
+    pub fn block_len(&self) -> usize {
+        1 << self.layout.block_shift
+    }
+
     /// Fills `out` with the lengths of the entries from code `first` on.
     pub fn byte_lengths(&self, first: u32, out: &mut [u32]) {
         assert!(first as usize + out.len() <= self.len());

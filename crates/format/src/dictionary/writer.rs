@@ -19,8 +19,8 @@ const CODEC_BLOCK: BlockLimit = BlockLimit { shift: MAX_BLOCK_SHIFT, size: 16 <<
 /// Less than this is stored plain: training takes longer than it could ever save.
 const MIN_FSST_SIZE: usize = 8 << 10;
 const MIN_FSST12_SIZE: usize = 256 << 10;
-/// Four times this gave 3% less on URLs and titles, for 60% more time.
-const FSST12_SAMPLE_SIZE: usize = 256 << 10;
+/// Each doubling saves about 1.5% on URLs and titles, and doubles the time spent training.
+const FSST12_SAMPLE_SIZE: usize = 512 << 10;
 const MIN_CODEC_SIZE: usize = 2 << 10;
 /// FSST needs twice its input as room, so larger blocks go to the codec.
 const MAX_FSST_BLOCK_SIZE: usize = 1 << 20;

@@ -6,9 +6,37 @@ use super::packing::load_word;
 use super::vectorized;
 use crate::VECTOR_SIZE;
 
-pub type Bitmap = [u64; VECTOR_SIZE / 64];
+/// Aligned, so that copies load the same 16-byte pieces that were stored and never wait for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(16))]
+pub struct Bitmap(pub [u64; VECTOR_SIZE / 64]);
 
-pub const EMPTY: Bitmap = [0; VECTOR_SIZE / 64];
+impl std::ops::Deref for Bitmap {
+    type Target = [u64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u64] {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Bitmap {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [u64] {
+        &mut self.0
+    }
+}
+
+pub const EMPTY: Bitmap = Bitmap([0; _]);
+
+#[inline(always)]
+fn from_fn(word: impl Fn(usize) -> u64) -> Bitmap {
+    let mut bitmap = EMPTY;
+    for (index, slot) in bitmap.iter_mut().enumerate() {
+        *slot = word(index);
+    }
+    bitmap
+}
 
 /// Clears the bits at or past `len`.
 #[inline(always)]
@@ -33,28 +61,28 @@ pub fn truncate(bitmap: &mut Bitmap, len: usize) {
 /// `len` bits, all equal to `set`.
 #[inline]
 pub fn filled(set: bool, len: usize) -> Bitmap {
-    let mut bitmap = EMPTY.map(|_| if set { u64::MAX } else { 0 });
+    let mut bitmap = from_fn(|_| if set { u64::MAX } else { 0 });
     truncate(&mut bitmap, len);
     bitmap
 }
 
 #[inline]
 pub fn inverted(bitmap: &Bitmap, len: usize) -> Bitmap {
-    let mut inverse = bitmap.map(|word| !word);
+    let mut inverse = from_fn(|index| !bitmap[index]);
     truncate(&mut inverse, len);
     inverse
 }
 
 #[inline(always)]
 pub fn combine(left: &Bitmap, right: &Bitmap, operator: impl Fn(u64, u64) -> u64) -> Bitmap {
-    std::array::from_fn(|index| operator(left[index], right[index]))
+    from_fn(|index| operator(left[index], right[index]))
 }
 
 /// Moves every bit one row later, and sets the first to `first`.
 #[inline]
 pub fn delayed(bitmap: &Bitmap, first: bool, len: usize) -> Bitmap {
     let carry = |index: usize| if index == 0 { u64::from(first) } else { bitmap[index - 1] >> 63 };
-    let mut moved = std::array::from_fn(|index| bitmap[index] << 1 | carry(index));
+    let mut moved = from_fn(|index| bitmap[index] << 1 | carry(index));
     truncate(&mut moved, len);
     moved
 }
@@ -69,7 +97,7 @@ pub fn count(words: &[u64]) -> usize {
 }
 
 /// Bits `start..start + len` of a byte string.
-#[inline]
+#[inline(always)]
 pub fn read(bytes: &[u8], start: usize, len: usize) -> Bitmap {
     let (shift, mut padded) = (start % 8, None);
     let bytes = bytes.get(start / 8..).unwrap_or_default();
@@ -79,7 +107,10 @@ pub fn read(bytes: &[u8], start: usize, len: usize) -> Bitmap {
         padded
     });
     let word = |index: usize| load_word(window, 8 * index);
-    let mut bitmap = std::array::from_fn(|index| word(index) >> shift | word(index + 1) << 1 << (63 - shift));
+    let mut bitmap = match shift {
+        0 => from_fn(word),
+        _ => from_fn(|index| word(index) >> shift | word(index + 1) << (64 - shift)),
+    };
     truncate(&mut bitmap, len);
     bitmap
 }
@@ -121,7 +152,7 @@ pub fn deposit(source: &Bitmap, targets: &Bitmap) -> Bitmap {
 fn deposit_with(source: &Bitmap, targets: &Bitmap, deposit_word: impl Fn(u64, u64) -> u64) -> Bitmap {
     let mut out = EMPTY;
     let mut used = 0;
-    for (word, &targets) in out.iter_mut().zip(targets) {
+    for (word, &targets) in out.iter_mut().zip(targets.iter()) {
         let next = source.get(used / 64 + 1).copied().unwrap_or(0);
         let pair = u128::from(next) << 64 | u128::from(source[used / 64]);
         *word = deposit_word((pair >> (used % 64)) as u64, targets);
@@ -134,7 +165,7 @@ fn deposit_with(source: &Bitmap, targets: &Bitmap, deposit_word: impl Fn(u64, u6
 pub fn repeat_over_runs(run_bits: &Bitmap, starts: &Bitmap, len: usize) -> Bitmap {
     let flips = combine(run_bits, &delayed(run_bits, false, VECTOR_SIZE), |run, previous| run ^ previous);
     let mut rows = deposit(&flips, starts);
-    let words = &mut rows;
+    let words = &mut rows.0;
     vectorized!(_ => {
         for word in words {
             for shift in [1, 2, 4, 8, 16, 32] {
@@ -143,7 +174,7 @@ pub fn repeat_over_runs(run_bits: &Bitmap, starts: &Bitmap, len: usize) -> Bitma
         }
     });
     let mut carry = 0;
-    for word in &mut rows {
+    for word in &mut rows.0 {
         *word ^= carry;
         carry = (*word as i64 >> 63) as u64;
     }

@@ -70,7 +70,7 @@ pub fn patch<T: Lane>(out: &mut [T], marks: &Bitmap, patches: &[T]) {
 #[inline(always)]
 fn patch_with<S: Simd, T: Lane>(simd: S, out: &mut [T], marks: &Bitmap, patches: &[T]) -> usize {
     let mut next = 0;
-    for (out, &word) in out.as_chunks_mut::<64>().0.iter_mut().zip(marks) {
+    for (out, &word) in out.as_chunks_mut::<64>().0.iter_mut().zip(&marks.0) {
         for (index, out) in out.chunks_exact_mut(T::COUNT).enumerate() {
             let marks = word >> (index * T::COUNT) & low_bits(T::COUNT as u32);
             T::Vector::<S>::from_slice(simd, &patches[next..next + T::COUNT])
@@ -118,7 +118,7 @@ fn repeat_runs_with<S: Simd, T: Lane>(simd: S, blocks: &mut [[T; 64]], ends: &Bi
     let step = if size_of::<T>() == 8 && !shuffles_across_blocks(simd) { 4 } else { 8 };
     let shuffles = const { &run_shuffles(size_of::<T>()) };
     let mut run = 0;
-    for (block, &word) in blocks.iter_mut().zip(ends) {
+    for (block, &word) in blocks.iter_mut().zip(&ends.0) {
         if word == 0 {
             block.fill(runs[run]);
             continue;

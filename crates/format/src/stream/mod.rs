@@ -255,6 +255,17 @@ impl Stream {
         }
     }
 
+    /// Whether every word lies in `interval` or none does, if that is plain without looking at them.
+    #[inline]
+    fn lies_within(&self, interval: Interval) -> Option<bool> {
+        match &self.stage {
+            Stage::Constant(word) => Some((interval.low..=interval.high).contains(word)),
+            Stage::Packed(stage) => stage.offsets_within(interval).err(),
+            Stage::Runs(stage) => stage.words.lies_within(interval),
+            _ => None,
+        }
+    }
+
     #[inline(never)]
     fn decode_and_select(
         &self,

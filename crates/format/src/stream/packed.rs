@@ -1,5 +1,7 @@
 //! Frame of reference with bit-packing: each word is a base plus an offset of fixed width.
 
+use std::ops::RangeInclusive;
+
 use super::Interval;
 use crate::error::{Result, ensure};
 use crate::kernel::bitmap::{self, Bitmap};
@@ -41,18 +43,24 @@ impl Packed {
         packing::gather(&bytes[self.offset..], self.width, self.base as u64, rows, out);
     }
 
-    pub fn select(&self, bytes: &[u8], start: usize, len: usize, interval: Interval) -> Bitmap {
+    /// The offsets whose words lie in `interval`; as an error, whether all possible ones do or none.
+    #[inline]
+    pub fn offsets_within(&self, interval: Interval) -> std::result::Result<RangeInclusive<u64>, bool> {
         let largest = i128::from(packing::low_bits(self.width));
         let low = (i128::from(interval.low) - i128::from(self.base)).max(0);
         let high = (i128::from(interval.high) - i128::from(self.base)).min(largest);
-        if low > high || high - low == largest {
-            return bitmap::filled(low <= high, len);
-        }
-        let offsets = low as u64..=high as u64;
+        if low > high || high - low == largest { Err(low <= high) } else { Ok(low as u64..=high as u64) }
+    }
+
+    pub fn select(&self, bytes: &[u8], start: usize, len: usize, interval: Interval) -> Bitmap {
+        let offsets = match self.offsets_within(interval) {
+            Ok(offsets) => offsets,
+            Err(all) => return bitmap::filled(all, len),
+        };
         match self.width {
             1 => {
                 let ones = bitmap::read(&bytes[self.offset..], start, len);
-                if low == 1 { ones } else { bitmap::inverted(&ones, len) }
+                if *offsets.start() == 1 { ones } else { bitmap::inverted(&ones, len) }
             }
             ..=10 | 12 | 16 => self.select_in::<u16>(bytes, start, len, offsets),
             ..=32 => self.select_in::<u32>(bytes, start, len, offsets),
@@ -66,7 +74,7 @@ impl Packed {
         bytes: &[u8],
         start: usize,
         len: usize,
-        offsets: std::ops::RangeInclusive<u64>,
+        offsets: RangeInclusive<u64>,
     ) -> Bitmap {
         let mut scratch = Scratch::<T>::new();
         let values = scratch.zeroed(len.next_multiple_of(64));

@@ -81,6 +81,15 @@ impl Patched {
     }
 
     pub fn select(&self, bytes: &[u8], start: usize, len: usize, interval: Interval) -> Result<Bitmap> {
+        if let (Some(regular), Some(patches)) =
+            (self.regular.lies_within(interval), self.patches.lies_within(interval))
+        {
+            return Ok(match (regular, patches) {
+                (false, true) => self.exceptions.marks(bytes, start, len),
+                (true, false) => bitmap::inverted(&self.exceptions.marks(bytes, start, len), len),
+                _ => bitmap::filled(regular, len),
+            });
+        }
         let regular = self.regular.select(bytes, start, len, interval)?;
         let window = self.exceptions.window(bytes, start, len);
         let patches = self.patches.select(bytes, window.rank, bitmap::count(&window.marks), interval)?;
@@ -101,7 +110,7 @@ impl Patched {
     }
 
     pub fn run_starts(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
-        let marks = self.exceptions.window(bytes, start, len).marks;
+        let marks = self.exceptions.marks(bytes, start, len);
         let patched = bitmap::combine(&marks, &bitmap::delayed(&marks, true, len), |at, after| at | after);
         bitmap::combine(&patched, &self.regular.run_starts(bytes, start, len), |patched, regular| {
             patched | regular

@@ -1,8 +1,13 @@
 //! A set of rows: the NULLs of a chunk, the ends of its runs, or the places of its patches.
 
+use std::sync::OnceLock;
+
+use zerocopy::IntoBytes;
+
+use crate::VECTOR_SIZE;
 use crate::error::{Error, Result};
 use crate::kernel::bitmap::{self, Bitmap};
-use crate::kernel::{packing, vectorized};
+use crate::kernel::{Scratch, packing, vectorized};
 use crate::memory;
 use crate::wire::{self, Reader};
 
@@ -10,18 +15,27 @@ const LIST: u8 = 0;
 const BITMAP: u8 = 1;
 /// A bitmap stores how many members precede each multiple of this many rows.
 const RANK_INTERVAL: usize = 512;
+/// Up to this many rows, turning a list into a bitmap once is cheaper than searching it for each vector.
+const MAX_EXPANDED_ROWS: usize = 32 << 10;
 
 #[derive(Debug)]
 pub struct Positions {
     count: usize,
+    row_count: usize,
     offset: usize,
     form: Form,
 }
 
 #[derive(Debug)]
 enum Form {
-    List { width: u32 },
-    Bitmap { ranks_offset: usize },
+    /// `marks` is the list as a bitmap, once a vector has been asked for.
+    List {
+        width: u32,
+        marks: OnceLock<Option<Vec<u64>>>,
+    },
+    Bitmap {
+        ranks_offset: usize,
+    },
 }
 
 /// The members among one vector's rows.
@@ -73,7 +87,7 @@ impl Positions {
         let (form, size) = match reader.byte()? {
             LIST => {
                 let width = list_width(row_count);
-                (Form::List { width }, packing::packed_size(count, width))
+                (Form::List { width, marks: OnceLock::new() }, packing::packed_size(count, width))
             }
             BITMAP => {
                 let ranks_offset = reader.skip(row_count.saturating_sub(1) / RANK_INTERVAL * 4)?;
@@ -81,7 +95,7 @@ impl Positions {
             }
             id => return Err(Error::UnknownId { what: "row set", id }),
         };
-        Ok(Self { count, offset: reader.skip(size)?, form })
+        Ok(Self { count, row_count, offset: reader.skip(size)?, form })
     }
 
     pub fn count(&self) -> usize {
@@ -93,26 +107,17 @@ impl Positions {
     pub fn rank(&self, bytes: &[u8], row: usize) -> usize {
         let members = &bytes[self.offset..];
         match self.form {
-            Form::List { width } => crate::partition_point(self.count, |index| {
+            Form::List { ref marks, .. } if let Some(Some(words)) = marks.get() => {
+                count_between(words.as_bytes(), 0, row)
+            }
+            Form::List { width, .. } => crate::partition_point(self.count, |index| {
                 (packing::get(members, width, index) as usize) < row
             }),
             Form::Bitmap { ranks_offset } => {
                 let interval = row / RANK_INTERVAL;
                 let stored =
                     interval.checked_sub(1).map(|index| packing::get(&bytes[ranks_offset..], 32, index));
-                let stored = stored.unwrap_or(0) as usize;
-                if row.is_multiple_of(RANK_INTERVAL) {
-                    return stored;
-                }
-                vectorized!(_ => {
-                    let last = packing::load_word(members, row / 64 * 8) & packing::low_bits(row as u32 % 64);
-                    let (words, _) = members[interval * RANK_INTERVAL / 8..row / 64 * 8].as_chunks();
-                    let mut rank = stored + last.count_ones() as usize;
-                    for word in words {
-                        rank += u64::from_le_bytes(*word).count_ones() as usize;
-                    }
-                    rank
-                })
+                stored.unwrap_or(0) as usize + count_between(members, interval * RANK_INTERVAL, row)
             }
         }
     }
@@ -122,25 +127,71 @@ impl Positions {
     pub fn find(&self, bytes: &[u8], row: usize) -> Option<usize> {
         let members = &bytes[self.offset..];
         match self.form {
-            Form::List { width } => Some(self.rank(bytes, row))
+            Form::List { width, .. } => Some(self.rank(bytes, row))
                 .filter(|&rank| rank < self.count && packing::get(members, width, rank) as usize == row),
             Form::Bitmap { .. } => (packing::get(members, 1, row) != 0).then(|| self.rank(bytes, row)),
         }
     }
 
     /// The members among rows `start..start + len`, which is at most a vector.
-    pub fn window(&self, bytes: &[u8], start: usize, len: usize) -> Window {
+    #[inline]
+    pub fn marks(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
         let members = &bytes[self.offset..];
-        let rank = self.rank(bytes, start);
-        let Form::List { width } = self.form else {
-            return Window { marks: bitmap::read(members, start, len), rank };
+        let source = match self.form {
+            Form::Bitmap { .. } => members,
+            Form::List { width, ref marks } => match marks.get_or_init(|| self.expand(members, width)) {
+                Some(words) => words.as_bytes(),
+                None => return self.search(bytes, width, start, len),
+            },
         };
+        bitmap::read(source, start, len)
+    }
+
+    #[inline]
+    pub fn window(&self, bytes: &[u8], start: usize, len: usize) -> Window {
+        Window { marks: self.marks(bytes, start, len), rank: self.rank(bytes, start) }
+    }
+
+    fn search(&self, bytes: &[u8], width: u32, start: usize, len: usize) -> Bitmap {
         let mut marks = bitmap::EMPTY;
-        let rows = (rank..self.count)
-            .map(|index| (packing::get(members, width, index) as usize).wrapping_sub(start));
-        for row in rows.take_while(|&row| row < len) {
+        for index in self.rank(bytes, start)..self.count {
+            let row = (packing::get(&bytes[self.offset..], width, index) as usize).wrapping_sub(start);
+            if row >= len {
+                break;
+            }
             marks[row / 64] |= 1 << (row % 64);
         }
-        Window { marks, rank }
+        marks
     }
+
+    fn expand(&self, list: &[u8], width: u32) -> Option<Vec<u64>> {
+        if self.row_count > MAX_EXPANDED_ROWS || self.count > VECTOR_SIZE {
+            return None;
+        }
+        // The extra vector lets every window be read whole.
+        let mut words = memory::filled(0, (self.row_count + VECTOR_SIZE) / 64 + 2).ok()?;
+        let mut scratch = Scratch::<u32>::new();
+        let rows = scratch.zeroed(self.count.next_multiple_of(16));
+        packing::unpack(list, width, 0, 0, rows);
+        for &row in &rows[..self.count] {
+            *words.get_mut(row as usize / 64)? |= 1 << (row % 64);
+        }
+        Some(words)
+    }
+}
+
+/// Counts bits `start..end`, where `start` is a multiple of 64.
+#[inline]
+fn count_between(bits: &[u8], start: usize, end: usize) -> usize {
+    if start == end {
+        return 0;
+    }
+    vectorized!(_ => {
+        let last = packing::load_word(bits, end / 64 * 8) & packing::low_bits(end as u32 % 64);
+        let mut count = last.count_ones() as usize;
+        for word in bits[start / 8..end / 64 * 8].as_chunks().0 {
+            count += u64::from_le_bytes(*word).count_ones() as usize;
+        }
+        count
+    })
 }

@@ -13,7 +13,7 @@ use crate::wire::Reader;
 pub struct Runs {
     /// The last row of every run but the final one.
     ends: Positions,
-    words: Stream,
+    pub(super) words: Stream,
 }
 
 pub fn write(encoder: &mut Encoder<'_>, words: &[i64]) -> Result<()> {
@@ -80,6 +80,6 @@ impl Runs {
     }
 
     pub fn run_starts(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
-        bitmap::delayed(&self.ends.window(bytes, start, len).marks, true, len)
+        bitmap::delayed(&self.ends.marks(bytes, start, len), true, len)
     }
 }

@@ -16,7 +16,7 @@ macro_rules! for_each_lane {
 
 fn bitmap_of(flags: &[bool]) -> Bitmap {
     let words = words_of_flags(flags);
-    std::array::from_fn(|index| words.get(index).copied().unwrap_or(0))
+    Bitmap(std::array::from_fn(|index| words.get(index).copied().unwrap_or(0)))
 }
 
 fn random_lanes<T: Lane>(random: &mut Random, len: usize) -> Vec<T> {
