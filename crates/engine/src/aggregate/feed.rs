@@ -24,7 +24,8 @@ const BLOCK_BYTES: usize = 8 << 20;
 /// What a table may take before the query has asked for its share of memory.
 const INITIAL_TABLE_BYTES: usize = 1 << 20;
 
-/// How an aggregation shares the query's memory: half for runs, and half for tables and open blocks.
+/// How an aggregation shares the query's memory: a third for runs, and an eighth each for tables and for
+/// open blocks. The rest is for growing buffers, the scan, and what the allocator retains.
 pub struct Memory {
     /// The most for one table, and for one block.
     table_bytes: AtomicUsize,
@@ -69,16 +70,16 @@ impl Sink for FeedSink<'_> {
         }
         let resources = context.resources();
         let table_count = (resources.helper_count + 1) * self.groupings.len();
-        self.memory.table_bytes.store(resources.memory_bytes / 6 / table_count, Relaxed);
+        self.memory.table_bytes.store(resources.memory_bytes / 8 / table_count, Relaxed);
         for grouping in self.all_groupings {
-            while run_bytes.load(Relaxed) > resources.memory_bytes / 2 {
+            while run_bytes.load(Relaxed) > resources.memory_bytes / 3 {
                 let mut blocks = lock(&grouping.blocks);
-                let Some(index) = blocks.iter().position(|block| !block.bytes.is_empty()) else { break };
+                let Some(index) = blocks.iter().position(|block| block.bytes.capacity() > 0) else { break };
                 let bytes = std::mem::take(&mut blocks[index].bytes);
                 drop(blocks);
                 let offset = context.host.write_spill(&bytes);
                 lock(&grouping.blocks)[index].spill_offset = Some(offset);
-                run_bytes.fetch_sub(bytes.len(), Relaxed);
+                run_bytes.fetch_sub(bytes.capacity(), Relaxed);
                 context.state.statistics.bytes_spilled += bytes.len() as u64;
             }
         }
@@ -153,6 +154,7 @@ struct LocalTable<'a> {
     /// Whether the table has been emptied since its strings were.
     has_stale_strings: bool,
     block: Block,
+    largest_run_bytes: Option<usize>,
 }
 
 impl<'a> LocalTable<'a> {
@@ -180,6 +182,7 @@ impl<'a> LocalTable<'a> {
             runs_to_append: 0,
             has_stale_strings: false,
             block: Block::default(),
+            largest_run_bytes: None,
         })
     }
 
@@ -242,19 +245,23 @@ impl<'a> LocalTable<'a> {
 
     /// Writes the table to the open block, or to a new one of at least `block_bytes`.
     fn export(&mut self, block_bytes: usize) -> Result<()> {
-        let size_bytes = self.table.size_bytes();
+        // Runs are much narrower than tables, so earlier runs are the better guide.
+        let size_bytes =
+            self.largest_run_bytes.map_or_else(|| self.table.size_bytes(), |bytes| bytes + bytes / 4);
         if self.block.bytes.capacity() - self.block.bytes.len() < size_bytes {
             self.publish();
             self.block.bytes.try_reserve_exact(block_bytes.max(size_bytes))?;
         }
+        let start = self.block.bytes.len();
         self.block.runs.push(self.table.export(&mut self.block.bytes)?);
+        self.largest_run_bytes = self.largest_run_bytes.max(Some(self.block.bytes.len() - start));
         Ok(())
     }
 
     fn publish(&mut self) {
         if !self.block.runs.is_empty() {
             self.block.size_bytes = self.block.bytes.len();
-            self.memory.run_bytes.fetch_add(self.block.size_bytes, Relaxed);
+            self.memory.run_bytes.fetch_add(self.block.bytes.capacity(), Relaxed);
             lock(&self.grouping.blocks).push(std::mem::take(&mut self.block));
         }
     }

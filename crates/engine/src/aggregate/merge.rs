@@ -60,7 +60,7 @@ impl Merge {
     }
 
     pub fn resident_bytes(&self) -> usize {
-        self.blocks.iter().map(|block| block.bytes.len()).sum()
+        self.blocks.iter().map(|block| block.bytes.capacity()).sum()
     }
 
     pub fn is_done(&self) -> bool {

@@ -26,6 +26,7 @@ use self::merge::{Demand, Merge};
 use self::output::Output;
 use self::quota::Quota;
 use self::run::PARTITION_COUNT;
+pub use self::state::float_word;
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Expr, Restore};

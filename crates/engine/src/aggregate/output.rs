@@ -73,7 +73,7 @@ impl Finisher {
             _ => 1,
         };
         let all = Bitmap::first(groups.len());
-        let mut rows = all.filter(|row| counts[row] >= least_count);
+        let rows = all.filter(|row| counts[row] >= least_count);
         into.start_values(self.result_type);
         match state {
             State::IntegerSum(words) | State::Least(words) | State::Greatest(words)
@@ -81,15 +81,21 @@ impl Finisher {
             {
                 gather(words, groups, into.words_mut());
             }
-            State::FloatSum(state) => gather(&state.sums, groups, into.words_mut()),
+            State::FloatSum(state) => into
+                .words_mut()
+                .iter_mut()
+                .zip(groups)
+                .for_each(|(word, &group)| *word = state.word(group as usize)),
             State::WordChoice(state) => {
-                rows = rows.filter(|row| state.words[groups[row] as usize].is_some());
-                rows.iter()
-                    .for_each(|row| into.words_mut()[row] = state.words[groups[row] as usize].unwrap_or(0));
+                for row in rows.iter() {
+                    into.set(row, state.get(groups[row] as usize).map_or(Value::Null, Value::Word))?;
+                }
             }
             State::BytesChoice(state) => {
                 rows.iter().try_for_each(|row| into.set(row, state.get(groups[row] as usize)))?
             }
+            State::DecimalSum(sum)
+                if self.function == AggregateFunction::Sum && sum.write_decimals(groups, &rows, into) => {}
             State::Values(values) => {
                 let AggregateFunction::Percentile { fraction, is_continuous, is_descending } = self.function
                 else {

@@ -130,6 +130,10 @@ impl<'a> RunWriter<'a> {
         Ok(writer)
     }
 
+    pub fn row_count(&self) -> usize {
+        self.order.len()
+    }
+
     pub fn start_state(&mut self) {
         self.run.state_columns.push(self.run.columns.len());
     }

@@ -11,10 +11,10 @@ use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Comparison, Evaluator, Expr};
 use crate::plan::SortKey;
-use crate::scan::ScanOperator;
+use crate::scan::{ScanOperator, sorts_bytewise};
 use crate::scheduler::lock;
 use crate::vector::{
-    BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, Scalar, Value, Vector, compare, word_rank,
+    BATCH_ROWS, Bitmap, Entries, Form, LogicalType, Scalar, Value, Vector, compare, word_rank,
 };
 
 /// The sort keys, then the kept columns.
@@ -221,7 +221,7 @@ impl BestRows<'_> {
                 if losers.dictionary_id != dictionary.id() {
                     *losers = Losers { dictionary_id: dictionary.id(), ..Losers::default() };
                 }
-                if !is_ranked_by_code(key, dictionary) {
+                if !(dictionary.is_sorted() && sorts_bytewise(ty, &key.collation)) {
                     losers.codes.resize(dictionary.len(), false);
                     return rows.filter(|row| !losers.codes[codes[row] as usize]) | nulls;
                 }
@@ -262,12 +262,6 @@ impl BestRows<'_> {
         }
         Ok(false)
     }
-}
-
-fn is_ranked_by_code(key: &SortKey, dictionary: &Dictionary) -> bool {
-    dictionary.is_sorted()
-        && key.collation.is_bytewise()
-        && matches!(key.expression.ty, LogicalType::Text | LogicalType::Binary)
 }
 
 /// The entries of the first key's current dictionary that have lost to the worst kept row, and so always will.

@@ -29,7 +29,7 @@ use crate::host::StripeColumn;
 use crate::operator::{Context, Operator, Sink};
 use crate::plan::{Options, Scan};
 use crate::scheduler;
-use crate::vector::{LogicalType, Scalar};
+use crate::vector::{Collation, LogicalType, Scalar};
 
 /// A pulled scan filters one morsel ahead at first, then twice as many each time, up to this many.
 const MOST_MORSELS_AHEAD: usize = 32;
@@ -37,6 +37,11 @@ const MOST_MORSELS_AHEAD: usize = 32;
 /// Whether to decode a whole dictionary rather than fetch an entry for each use.
 pub fn is_worth_decoding(entry_count: usize, use_count: usize) -> bool {
     use_count >= entry_count
+}
+
+/// Whether values are in the order of a sorted dictionary's codes.
+pub fn sorts_bytewise(ty: LogicalType, collation: &Collation) -> bool {
+    collation.is_bytewise() && matches!(ty, LogicalType::Text | LogicalType::Binary)
 }
 
 struct Condition {

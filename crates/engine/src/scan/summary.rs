@@ -4,6 +4,7 @@ use pgcolumnar_format::{Bounds, ColumnHead, Representation, Statistics, numeric}
 
 use super::morsel::{Group, Morsel};
 use super::source::StripeSource;
+use crate::aggregate::float_word;
 use crate::error::Result;
 use crate::operator::{Fact, Need, Summary};
 use crate::vector::{LogicalType, Scalar};
@@ -76,11 +77,7 @@ fn fact(need: Need, ty: LogicalType, head: &ColumnHead, statistics: Statistics<'
         }
         // The sign of a zero bound is not recorded.
         (Need::Bounds, Bounds::Float { min, max }) if ty.is_float() && min != 0.0 && max != 0.0 => {
-            let word = |bound: f64| match ty {
-                LogicalType::Float32 => i64::from((bound as f32).to_bits() as i32),
-                _ => bound.to_bits() as i64,
-            };
-            Fact::Bounds([min, max].map(word).map(Scalar::Word))
+            Fact::Bounds([min, max].map(|bound| Scalar::Word(float_word(ty, bound))))
         }
         (Need::Bounds, Bounds::Decimal { min, max }) => {
             let scale = scale()?;

@@ -7,7 +7,7 @@ use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 use super::{BigNumeric, FEW_GROUPS, Groups, Rows, RunReader, RunWriter, grow};
 use crate::cpu::{vectorized, word_bounds};
 use crate::error::Result;
-use crate::vector::{BATCH_ROWS, Entries, Form, Value, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Entries, Form, Value, Vector};
 
 /// Sums stay below this, so that any number of 64-bit values can be added without a check.
 const LIMIT: u128 = 1 << 126;
@@ -174,6 +174,19 @@ impl DecimalSum {
         }
     }
 
+    /// Writes the sums of `rows` as words, if they all fit with one scale.
+    pub fn write_decimals(&self, groups: &[u32], rows: &Bitmap, into: &mut Vector) -> bool {
+        let fits = |group: usize| {
+            self.display_scales[group] == self.scale && i64::try_from(self.digits[group]).is_ok()
+        };
+        if !self.excess.is_empty() || self.scale > 18 || !rows.iter().all(|row| fits(groups[row] as usize)) {
+            return false;
+        }
+        let words = into.start_decimal(self.scale as u8);
+        words.iter_mut().zip(groups).for_each(|(word, &group)| *word = self.digits[group as usize] as i64);
+        true
+    }
+
     pub fn big(&self, group: usize) -> BigNumeric {
         let narrow = self.narrow_part(group);
         self.excess.get(&group).map_or(narrow.clone(), |excess| narrow.add(excess))
@@ -197,9 +210,19 @@ impl DecimalSum {
     pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) -> Result<()> {
         let (scales, display_scales, lows, highs) =
             (reader.words(), reader.words(), reader.words(), reader.words());
-        for row in 0..groups.row_count() {
-            let digits = (i128::from(highs[row]) << 64) + i128::from(lows[row]);
-            self.add(groups.of(row), digits, scales[row] as u16, display_scales[row] as u16);
+        let count = groups.row_count();
+        self.raise_scale(scales[0] as u16);
+        if word_bounds(&scales[..count]) == (self.scale.into(), self.scale.into())
+            && word_bounds(&highs[..count]) == (0, 0)
+        {
+            Rows::all(groups).fold(&mut self.digits, &lows, |sum, low| sum + i128::from(low));
+            Rows::all(groups)
+                .fold(&mut self.display_scales, &display_scales, |own, other| own.max(other as u16));
+        } else {
+            for row in 0..count {
+                let digits = (i128::from(highs[row]) << 64) + i128::from(lows[row]);
+                self.add(groups.of(row), digits, scales[row] as u16, display_scales[row] as u16);
+            }
         }
         if !reader.skip_zeros() {
             for (row, bytes) in

@@ -1,7 +1,8 @@
 //! Sums of floating-point numbers, taken in row order and with PostgreSQL's arithmetic, so that one thread
 //! rounds exactly as a heap scan does.
 
-use super::{Groups, Rows, RunReader, RunWriter, grow};
+use super::{Groups, Rows, RunReader, RunWriter, float_word, grow};
+use crate::cpu::vectorized;
 use crate::error::{Error, Result};
 use crate::vector::{BATCH_ROWS, LogicalType};
 
@@ -9,49 +10,61 @@ fn check(has_overflowed: bool) -> Result<()> {
     if has_overflowed { Err(Error::FloatOverflow) } else { Ok(()) }
 }
 
+/// The numbers of a batch, and the greatest magnitude among them, or something greater if one is NaN.
+fn numbers(ty: LogicalType, words: &[i64]) -> ([f64; BATCH_ROWS], f64) {
+    let mut numbers = [0.0; BATCH_ROWS];
+    let magnitude = vectorized(
+        #[inline(always)]
+        || {
+            numbers.iter_mut().zip(words).for_each(|(number, &word)| *number = ty.float_of(word));
+            numbers[..words.len()].iter().fold(0, |most, number| number.abs().to_bits().max(most))
+        },
+    );
+    (numbers, f64::from_bits(magnitude.min(f64::INFINITY.to_bits())))
+}
+
 /// `sum`, which for `float4` adds in single precision.
 pub struct FloatSum {
     ty: LogicalType,
-    /// In the stored form of the type.
-    pub sums: Vec<i64>,
+    sums: Vec<f64>,
+    /// Set by the first value that is large enough for an overflow to be possible.
+    is_checked: bool,
 }
 
 impl FloatSum {
     pub fn new(ty: LogicalType) -> Self {
-        Self { ty, sums: Vec::new() }
+        Self { ty, sums: Vec::new(), is_checked: ty == LogicalType::Float32 }
     }
 
     pub fn grow(&mut self, group_count: usize) -> Result<()> {
         // Only -0 leaves every number unchanged when added to it.
-        let negative_zero = if self.ty == LogicalType::Float32 { i32::MIN.into() } else { i64::MIN };
-        grow(&mut self.sums, group_count, negative_zero)
+        grow(&mut self.sums, group_count, -0.0)
     }
 
     pub fn update(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS]) -> Result<()> {
-        let mut has_overflowed = false;
-        macro_rules! add {
-            ($float:ty, $bits:ty, $signed:ty) => {
-                rows.fold(&mut self.sums, words, |sum, word| {
-                    let (sum, value) =
-                        (<$float>::from_bits(sum as $bits), <$float>::from_bits(word as $bits));
-                    let total = sum + value;
-                    if total.is_infinite() {
-                        has_overflowed |= sum.is_finite() && value.is_finite();
-                    }
-                    total.to_bits() as $signed as i64
-                })
-            };
+        let (values, magnitude) = numbers(self.ty, &words[..rows.groups.row_count()]);
+        self.is_checked |= magnitude > HUGE;
+        if !self.is_checked {
+            rows.fold(&mut self.sums, &values, |sum, value| sum + value);
+            return Ok(());
         }
-        if self.ty == LogicalType::Float32 {
-            add!(f32, u32, i32)
-        } else {
-            add!(f64, u64, i64)
-        }
+        let (is_single, mut has_overflowed) = (self.ty == LogicalType::Float32, false);
+        rows.fold(&mut self.sums, &values, |sum, value| {
+            let total = if is_single { (sum as f32 + value as f32).into() } else { sum + value };
+            if total.is_infinite() {
+                has_overflowed |= sum.is_finite() && value.is_finite();
+            }
+            total
+        });
         check(has_overflowed)
     }
 
+    pub fn word(&self, group: usize) -> i64 {
+        float_word(self.ty, self.sums[group])
+    }
+
     pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        writer.words(&self.sums)
+        writer.words_by(&self.sums, |&sum| float_word(self.ty, sum))
     }
 }
 
@@ -85,10 +98,8 @@ impl Moments {
     }
 
     pub fn update(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS]) -> Result<()> {
-        let mut values = [0.0; BATCH_ROWS];
-        let used = &mut values[..rows.groups.row_count()];
-        used.iter_mut().zip(words).for_each(|(value, &word)| *value = self.ty.float_of(word));
-        self.needs_spread |= used.iter().fold(false, |is_huge, value| is_huge | (value.abs() > HUGE));
+        let (values, magnitude) = numbers(self.ty, &words[..rows.groups.row_count()]);
+        self.needs_spread |= magnitude > HUGE;
         if !self.needs_spread {
             let add = |old: Moment, value| Moment { count: old.count + 1.0, sum: old.sum + value, ..old };
             rows.fold(&mut self.moments, &values, add);

@@ -14,10 +14,14 @@ pub struct IntervalSum {
     sums: Vec<Interval>,
 }
 
+#[inline(always)]
 fn is_infinite(interval: Interval) -> bool {
-    interval == INFINITY || interval == NEGATIVE_INFINITY
+    // One test rules out nearly every interval.
+    interval.months.unsigned_abs() >= i32::MAX as u32
+        && (interval == INFINITY || interval == NEGATIVE_INFINITY)
 }
 
+#[inline(always)]
 fn add(left: Interval, right: Interval) -> Option<Interval> {
     match (is_infinite(left), is_infinite(right)) {
         (true, true) => (left == right).then_some(left),
@@ -37,9 +41,11 @@ impl IntervalSum {
         grow(&mut self.sums, group_count, Interval::default())
     }
 
+    #[inline(always)]
     fn add(&mut self, group: usize, bytes: &[u8]) -> Result<()> {
         let sum = Interval::from_bytes(bytes).and_then(|interval| add(self.sums[group], interval));
-        self.sums[group] = sum.ok_or(Error::IntervalOverflow)?;
+        let Some(sum) = sum else { return Err(Error::IntervalOverflow) };
+        self.sums[group] = sum;
         Ok(())
     }
 

@@ -1,18 +1,20 @@
 //! What is kept for each group. An aggregate is computed from one or more such states, which it may share.
 
 mod big;
-mod choice;
+mod bytes_choice;
 mod decimal;
 mod float;
 mod interval;
 mod values;
+mod word_choice;
 
 pub use big::BigNumeric;
-pub use choice::{BytesChoice, Rule, WordChoice};
+pub use bytes_choice::BytesChoice;
 pub use decimal::DecimalSum;
 pub use float::{FloatSum, Moments};
 pub use interval::IntervalSum;
 pub use values::Values;
+pub use word_choice::{WordChoice, float_word};
 
 use super::index::Groups;
 use super::run::{RunReader, RunWriter};
@@ -20,6 +22,13 @@ use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::operator::{Fact, Need};
 use crate::vector::{BATCH_ROWS, Bitmap, Collation, LogicalType, Vector};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    First,
+    Least,
+    Greatest,
+}
 
 #[derive(Clone, PartialEq)]
 pub enum StateKind {
@@ -119,6 +128,10 @@ impl<'a> Rows<'a> {
                     *state = step(*state, value);
                 }
             }
+            (Groups::One { group, .. }, Some(_)) => {
+                states[group] =
+                    self.bitmap().iter().fold(states[group], |state, row| step(state, values[row]));
+            }
             (groups, Some(_)) => {
                 for row in self.bitmap().iter() {
                     let state = &mut states[groups.of(row)];
@@ -143,8 +156,17 @@ impl Rows<'_> {
         identity: i64,
         step: impl Fn(i64, i64) -> i64,
     ) {
-        let (Groups::Each(groups), None, 256..) = (self.groups, self.nulls, self.groups.row_count()) else {
-            return self.fold(states, values, step);
+        let mut patched;
+        let (rows, values) = match self.nulls {
+            Some(nulls) if nulls.count() < self.groups.row_count() / 2 => {
+                patched = *values;
+                nulls.iter().for_each(|row| patched[row] = identity);
+                (Rows::all(self.groups), &patched)
+            }
+            _ => (*self, values),
+        };
+        let (Groups::Each(groups), None, 256..) = (rows.groups, rows.nulls, rows.groups.row_count()) else {
+            return rows.fold(states, values, step);
         };
         let done = groups.len() / 8 * 8;
         if states.len() <= FEW_GROUPS {
@@ -260,7 +282,7 @@ impl State {
             Self::DecimalSum(state) => state.update(rows, argument)?,
             Self::FloatSum(state) => state.update(rows, argument.words())?,
             Self::Moments(state) => state.update(rows, argument.words())?,
-            Self::WordChoice(state) => state.update(rows, argument.words()),
+            Self::WordChoice(state) => state.update(rows, argument.words())?,
             Self::BytesChoice(state) => state.update(rows, argument)?,
             Self::IntervalSum(state) => state.update(rows, argument)?,
             Self::Values(state) => state.update(rows, argument.words())?,
@@ -339,7 +361,7 @@ impl State {
             Self::DecimalSum(state) => state.merge(groups, reader)?,
             Self::FloatSum(state) => state.update(Rows::all(groups), &reader.words())?,
             Self::Moments(state) => state.merge(groups, reader)?,
-            Self::WordChoice(state) => state.merge(groups, reader),
+            Self::WordChoice(state) => state.merge(groups, reader)?,
             Self::BytesChoice(state) => state.merge(groups, reader)?,
             Self::IntervalSum(state) => state.merge(groups, reader)?,
             Self::Values(state) => state.merge(groups, reader)?,

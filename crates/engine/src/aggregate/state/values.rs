@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use zerocopy::IntoBytes;
 
-use super::{Groups, Rows, RunReader, RunWriter, grow};
+use super::{Groups, Rows, RunReader, RunWriter, float_word, grow};
 use crate::error::Result;
 use crate::vector::{BATCH_ROWS, LogicalType};
 
@@ -83,10 +83,6 @@ impl Values {
             let between = number(rank) + (position - index as f64) * (number(*next?) - number(rank));
             return Some(between.to_bits() as i64);
         }
-        Some(match self.ty {
-            LogicalType::Float32 => ((number(rank) as f32).to_bits() as i32).into(),
-            LogicalType::Float64 => flip_negative(rank),
-            _ => rank,
-        })
+        Some(if self.ty.is_float() { float_word(self.ty, number(rank)) } else { rank })
     }
 }

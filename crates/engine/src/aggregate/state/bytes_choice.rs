@@ -1,4 +1,4 @@
-//! States that keep one of a group's values.
+//! A state that keeps one of a group's strings or numerics.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -6,74 +6,25 @@ use std::sync::Arc;
 
 use pgcolumnar_format::numeric;
 
-use super::{Groups, Rows, RunReader, RunWriter, grow};
+use super::word_choice::{Extreme, read_absent};
+use super::{Groups, Rows, Rule, RunReader, RunWriter, grow};
+use crate::cpu::word_bounds;
 use crate::error::Result;
-use crate::scan::is_worth_decoding;
+use crate::scan::{is_worth_decoding, sorts_bytewise};
 use crate::vector::{
-    BATCH_ROWS, Bitmap, Collation, Dictionary, Entries, Form, LogicalType, Value, Vector, compare_bytes,
-    word_rank,
+    BATCH_ROWS, Collation, Dictionary, Entries, Form, LogicalType, Value, Vector, compare_bytes,
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rule {
-    First,
-    Least,
-    Greatest,
-}
-
-/// The rows that an exported state has no value for.
-fn read_absent(groups: Groups<'_>, reader: &mut RunReader<'_>) -> Bitmap {
-    let flags = reader.words();
-    Bitmap::first(groups.row_count()).filter(|row| flags[row] != 0)
-}
-
-pub struct WordChoice {
-    rule: Rule,
-    ty: LogicalType,
-    pub words: Vec<Option<i64>>,
-}
-
-impl WordChoice {
-    pub fn new(rule: Rule, ty: LogicalType) -> Self {
-        Self { rule, ty, words: Vec::new() }
-    }
-
-    pub fn grow(&mut self, group_count: usize) -> Result<()> {
-        grow(&mut self.words, group_count, None)
-    }
-
-    /// Of equal values, such as 0 and -0, `min` and `max` keep the later, as PostgreSQL's do.
-    pub fn update<W: Copy + Into<i64>>(&mut self, rows: Rows<'_>, words: &[W; BATCH_ROWS]) {
-        let (ty, flip) = (self.ty, -i64::from(self.rule == Rule::Greatest));
-        if self.rule == Rule::First {
-            rows.fold(&mut self.words, words, |old, new| old.or(Some(new.into())));
-        } else if ty.is_float() {
-            let rank = |word| word_rank(ty, word) ^ flip;
-            rows.fold(&mut self.words, words, |old, new| {
-                old.filter(|&old| rank(old) < rank(new.into())).or(Some(new.into()))
-            });
-        } else {
-            rows.fold(&mut self.words, words, |old, new| {
-                Some(old.map_or(i64::MAX, |old| old ^ flip).min(new.into() ^ flip) ^ flip)
-            });
-        }
-    }
-
-    pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        writer.words_by(&self.words, |word| word.is_none().into())?;
-        writer.words_by(&self.words, |word| word.unwrap_or(0))
-    }
-
-    pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) {
-        let absent = read_absent(groups, reader);
-        self.update(Rows::without(groups, &absent), &reader.words());
-    }
-}
 
 /// What words that are ordered as their values stand for.
 enum Coding {
     Dictionary(Arc<Dictionary>),
-    Decimal { scale: u8 },
+    Decimal {
+        scale: u8,
+    },
+    /// The words leave out the display scale, so they only tell which rows are worth offering.
+    Mixed {
+        scale: u8,
+    },
 }
 
 pub struct BytesChoice {
@@ -81,23 +32,25 @@ pub struct BytesChoice {
     ty: LogicalType,
     collation: Collation,
     spans: Vec<Option<Range<usize>>>,
+    present_count: usize,
     heap: Vec<u8>,
     /// While values come as ordered words of one coding, only each group's best word is kept, and decoded
     /// when the coding changes.
     coding: Option<Coding>,
-    pending: WordChoice,
+    pending: Extreme,
     /// For a dictionary in no useful order: its id, and the last group that each entry was offered to.
     offers: (u64, Vec<u32>),
 }
 
 impl BytesChoice {
     pub fn new(rule: Rule, ty: LogicalType, collation: Collation) -> Self {
-        let pending = WordChoice::new(rule, LogicalType::Int64);
+        let pending = Extreme::new(rule);
         Self {
             rule,
             ty,
             collation,
             spans: Vec::new(),
+            present_count: 0,
             heap: Vec::new(),
             coding: None,
             pending,
@@ -118,38 +71,56 @@ impl BytesChoice {
     }
 
     pub fn update(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
+        let has_extremes = || {
+            let (low, high) = word_bounds(&argument.words()[..rows.groups.row_count()]);
+            low == i64::MIN || high == i64::MAX
+        };
         match (argument.form(), argument.dictionary()) {
-            (Form::Decimal { scale }, _) => {
-                if !matches!(self.coding, Some(Coding::Decimal { scale: old }) if old == scale) {
-                    self.settle(Some(Coding::Decimal { scale }))?;
+            _ if self.rule == Rule::First => {
+                if self.present_count < self.spans.len() {
+                    self.offer_rows(rows, argument, |this, group, _| this.spans[group].is_none())?;
                 }
-                self.pending.grow(self.spans.len())?;
-                self.pending.update(rows, argument.words());
             }
-            (Form::Mixed { .. }, _) => {
-                let mut payloads = Vector::default();
-                self.update(rows, argument.as_bytes(&rows.bitmap(), &mut payloads)?)?;
+            (Form::Decimal { scale }, _) if !has_extremes() => {
+                self.start(Coding::Decimal { scale })?;
+                self.pending.update(rows, argument.words(), |word| word);
             }
-            (_, Some(dictionary)) if self.can_choose_by_code(dictionary) => {
-                if !matches!(&self.coding, Some(Coding::Dictionary(old)) if old.id() == dictionary.id()) {
-                    self.settle(Some(Coding::Dictionary(dictionary.clone())))?;
-                }
-                self.pending.grow(self.spans.len())?;
-                self.pending.update(rows, argument.codes());
+            (Form::Mixed { scale }, _) if !has_extremes() => {
+                self.start(Coding::Mixed { scale })?;
+                self.pending.update(rows, argument.words(), |word| word);
+                self.offer_rows(rows, argument, |this, group, row| {
+                    this.pending.get(group) == Some(argument.words()[row])
+                })?;
+            }
+            (_, Some(dictionary)) if dictionary.is_sorted() && sorts_bytewise(self.ty, &self.collation) => {
+                self.start(Coding::Dictionary(dictionary.clone()))?;
+                self.pending.update(rows, argument.codes(), i64::from);
             }
             (_, Some(dictionary)) => self.offer_entries(rows, dictionary, argument.codes())?,
             _ => {
-                self.settle(None)?;
-                rows.try_for_each(|group, row| self.offer(group, argument.bytes(row)))?;
+                self.settle()?;
+                self.offer_rows(rows, argument, |_, _, _| true)?;
             }
         }
         Ok(())
     }
 
-    fn can_choose_by_code(&self, dictionary: &Dictionary) -> bool {
-        let is_bytewise =
-            self.collation.is_bytewise() && matches!(self.ty, LogicalType::Text | LogicalType::Binary);
-        self.rule == Rule::First || is_bytewise && dictionary.is_sorted()
+    /// `is_candidate` is given each row's group and position.
+    fn offer_rows(
+        &mut self,
+        rows: Rows<'_>,
+        argument: &Vector,
+        is_candidate: impl Fn(&Self, usize, usize) -> bool,
+    ) -> Result<()> {
+        let mut scratch = Entries::default();
+        rows.try_for_each(|group, row| {
+            if is_candidate(self, group, row)
+                && let Value::Bytes(bytes) = argument.value(row, &mut scratch)?
+            {
+                self.offer(group, bytes)?;
+            }
+            Ok(())
+        })
     }
 
     fn offer_entries(
@@ -158,7 +129,7 @@ impl BytesChoice {
         dictionary: &Dictionary,
         codes: &[u32; BATCH_ROWS],
     ) -> Result<()> {
-        self.settle(None)?;
+        self.settle()?;
         if self.offers.0 != dictionary.id() {
             self.offers = (dictionary.id(), vec![u32::MAX; dictionary.len()]);
         }
@@ -177,15 +148,26 @@ impl BytesChoice {
         })
     }
 
-    /// Offers the pending words, and starts on another coding.
-    fn settle(&mut self, coding: Option<Coding>) -> Result<()> {
-        let Some(old) = std::mem::replace(&mut self.coding, coding) else { return Ok(()) };
+    fn start(&mut self, coding: Coding) -> Result<()> {
+        let is_same = match (&self.coding, &coding) {
+            (Some(Coding::Dictionary(old)), Coding::Dictionary(new)) => old.id() == new.id(),
+            (Some(Coding::Decimal { scale: old }), Coding::Decimal { scale })
+            | (Some(Coding::Mixed { scale: old }), Coding::Mixed { scale }) => old == scale,
+            _ => false,
+        };
+        if !is_same {
+            self.settle()?;
+            self.coding = Some(coding);
+        }
+        self.pending.grow(self.spans.len())
+    }
+
+    /// Offers the pending words.
+    fn settle(&mut self) -> Result<()> {
+        let Some(coding) = self.coding.take() else { return Ok(()) };
         let (mut scratch, mut payload) = (Entries::default(), Vec::new());
-        let pending = std::mem::take(&mut self.pending.words);
-        for (group, word) in pending.into_iter().enumerate() {
-            match (word, &old) {
-                (None, _) => {}
-                (Some(_), _) if self.rule == Rule::First && self.spans[group].is_some() => {}
+        for group in 0..self.spans.len() {
+            match (self.pending.get(group), &coding) {
                 (Some(code), Coding::Dictionary(dictionary)) => {
                     self.offer(group, dictionary.entry(code as u32, &mut scratch)?)?;
                 }
@@ -194,8 +176,10 @@ impl BytesChoice {
                     numeric::write(word.into(), (*scale).into(), &mut payload);
                     self.offer(group, &payload)?;
                 }
+                _ => {}
             }
         }
+        self.pending.clear();
         Ok(())
     }
 
@@ -221,13 +205,14 @@ impl BytesChoice {
             }
         }
         self.heap.try_reserve(value.len())?;
+        self.present_count += usize::from(self.spans[group].is_none());
         self.spans[group] = Some(self.heap.len()..self.heap.len() + value.len());
         self.heap.extend_from_slice(value);
         Ok(())
     }
 
     pub fn export(&mut self, writer: &mut RunWriter<'_>) -> Result<()> {
-        self.settle(None)?;
+        self.settle()?;
         writer.words_by(&self.spans, |span| span.is_none().into())?;
         writer.strings(|group| &self.heap[self.spans[group].clone().unwrap_or(0..0)])
     }
