@@ -9,7 +9,7 @@ COLUMNS = """
     i AS id,
     (i % 7)::smallint AS kind,
     NULLIF(i * 7919 % 1000, 13) AS amount,
-    (i * 2654435761 % 1000003)::bigint * 9000000000000 AS big,
+    (i * 2654435761 % 1000003)::bigint * 9000000000000 + i AS big,
     (CASE i % 500 WHEN 0 THEN 'NaN' WHEN 1 THEN NULL ELSE i % 64 / 4.0::float8 END)::float8 AS ratio,
     (i % 64 / 4.0)::float4 AS level,
     (NULLIF(i % 977, 5) / 7.0)::numeric(10, 2) AS price,

@@ -103,7 +103,7 @@ def test_top_n(events, sql):
 def test_switch_changes_no_result(session, switch):
     session.run(f"SET pgcolumnar.{switch} = off")
     probes = [
-        f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = 27000000000000", "city = 'x'")
+        f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = (SELECT max(big) FROM events)", "city = 'x'")
     ]
     for sql in [*probes, *GROUPINGS[:5], *GROUPINGS[15:18], *TOP_NS[:2], TOP_NS[7]]:
         session.run(sql)
