@@ -47,6 +47,10 @@ GROUPINGS = [
     "SELECT kind, sum(kind) FROM events GROUP BY ROLLUP (kind) HAVING kind IS NULL OR grouping(kind) = 0",
     "SELECT kind, grouping(kind) FROM events GROUP BY kind",
     "WITH c AS MATERIALIZED (SELECT kind, count(*) n FROM events GROUP BY 1) SELECT * FROM c, c d",
+    "SELECT percentile_cont('{0.5, 0, 1}'::float8[]) WITHIN GROUP (ORDER BY price) FROM events GROUP BY kind",
+    "SELECT percentile_disc(ARRAY[0.1, 0.9]) WITHIN GROUP (ORDER BY day) FILTER (WHERE id < 0) FROM events",
+    "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY (exact * 3)::numeric(9, 1)) FROM events",
+    "SELECT DISTINCT * FROM (SELECT min(price) FROM events UNION ALL SELECT avg(price) FROM events) s",
     "SELECT count(*), sum(a) FROM (SELECT amount FROM events UNION ALL SELECT id + 1 FROM events) s(a)",
     "SELECT p FROM (SELECT price FROM events UNION ALL SELECT exact + 200 FROM events) s(p) GROUP BY 1",
 ]
@@ -103,7 +107,8 @@ def test_top_n(events, sql):
 def test_switch_changes_no_result(session, switch):
     session.run(f"SET pgcolumnar.{switch} = off")
     probes = [
-        f"SELECT * FROM events WHERE {test}" for test in ("id < 50", "big = (SELECT max(big) FROM events)", "city = 'x'")
+        f"SELECT * FROM events WHERE {test}"
+        for test in ("id < 50", "big = (SELECT max(big) FROM events)", "city = 'x'")
     ]
     for sql in [*probes, *GROUPINGS[:5], *GROUPINGS[15:18], *TOP_NS[:2], TOP_NS[7]]:
         session.run(sql)
@@ -171,6 +176,27 @@ def test_errors_of_rows_that_count(events):
     events.fails("SELECT sum(level::float8 * 1e307) FROM events", "overflow")
     events.fails("SELECT id FROM events ORDER BY 1 / (id - 20000) LIMIT 1", "division by zero")
     events.run("SELECT sum(1 / (id - 7000)) FROM events")
+
+
+def test_enums_follow_their_labels(session):
+    session.run(
+        "BEGIN",
+        "CREATE TYPE mood AS ENUM ('sad', 'happy')",
+        "ALTER TYPE mood ADD VALUE 'calm' BEFORE 'happy'",
+        "COMMIT",
+        "CREATE TEMP TABLE moods AS SELECT id, kind, (enum_range(NULL::mood))[id % 4] m FROM events",
+    )
+    median = "percentile_disc(0.5) WITHIN GROUP (ORDER BY m)"
+    run_native(session, "aggregate", f"SELECT min(m), max(m), {median} FROM moods GROUP BY id % 8 / 2, kind")
+    run_native(session, "top_n", "SELECT m, count(*) FROM moods GROUP BY 1 ORDER BY 1 DESC LIMIT 3")
+
+
+def test_aggregates_need_permission(session):
+    session.run(
+        "BEGIN", "GRANT SELECT ON events TO pg_monitor", "REVOKE ALL ON FUNCTION sum(int) FROM PUBLIC"
+    )
+    session.run("SET LOCAL ROLE pg_monitor")
+    session.fails("SELECT sum(amount) FROM events", "permission denied for aggregate")
 
 
 def test_columns_that_a_key_determines(session):

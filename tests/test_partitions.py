@@ -20,7 +20,7 @@ def sales(module_twins):
             for n in (0, 1)
         ),
         "CREATE TABLE sales_empty PARTITION OF sales DEFAULT",
-        "INSERT INTO sales SELECT i % 6, 'shop ' || i % 35, i % 1000 / 8.0, i FROM generate_series(1, 36000) i",
+        "INSERT INTO sales SELECT i % 6, 's' || i % 35, i % 1000 / 8.0, i FROM generate_series(1, 36000) i",
         "ANALYZE sales",
     )
     return module_twins

@@ -198,6 +198,9 @@ def test_index_for_few_rows_and_scan_for_many(session):
     assert "Index" in session.plan("SELECT token FROM events WHERE id = 5")
     assert "Columnar" not in session.plan("SELECT max(token) FROM events WHERE id BETWEEN 5 AND 9")
     assert steps(session, "SELECT token FROM events WHERE id > 9000", "scan")
+    assert steps(session, "SELECT token FROM events WHERE amount + kind > 5000 LIMIT 1", "scan")
+    session.run("SET LOCAL enable_seqscan = off")
+    assert "Index" in session.plan("SELECT token FROM events WHERE id > 9000")
 
 
 def test_tiny_table_keeps_the_seq_scan(twins):

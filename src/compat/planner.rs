@@ -81,3 +81,11 @@ pub unsafe fn begin_table_scan(
         return pg_sys::table_beginscan(relation, snapshot, 0, null_mut(), 0);
     }
 }
+
+/// Equal for equal calls, and from 14 on for no others that can share a result.
+pub fn aggregate_number(call: &pg_sys::Aggref) -> i32 {
+    #[cfg(feature = "pg13")]
+    return call.aggfnoid.to_u32() as i32;
+    #[cfg(not(feature = "pg13"))]
+    return call.aggno;
+}

@@ -3,17 +3,24 @@
 use std::ffi::CStr;
 
 use pgcolumnar_engine::expr::Expr;
-use pgcolumnar_engine::vector::Collation;
+use pgcolumnar_engine::vector::{Collation, LogicalType};
 use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgrx::pg_sys::{self, Aggref, Oid, SortGroupClause};
+use pgrx::{Array, FromDatum};
 
-use super::expr::{can_group, logical_type, ordering};
+use super::expr::{can_group, logical_type, ordering, sort_key};
 use super::nodes::{Expression, items};
+
+/// Each fraction keeps its own copy of the values.
+const MOST_FRACTIONS: usize = 16;
 
 /// A call of an aggregate, over expressions that are not yet translated.
 pub struct AggregateCall {
-    function: AggregateFunction,
-    collation: Collation,
+    /// Just one, unless the call returns an array of percentiles.
+    functions: Vec<AggregateFunction>,
+    pub returns_array: bool,
+    /// Set if the call picks values by their order.
+    order: Option<Collation>,
     is_distinct: bool,
     pub argument: Option<Expression>,
     pub filter: Option<Expression>,
@@ -23,113 +30,147 @@ impl AggregateCall {
     /// Takes an `Aggref`, or a column that the grouping's keys determine. The error says why it is not native.
     pub fn of(expression: Expression) -> Result<Self, String> {
         let Some(call) = expression.cast::<Aggref>() else {
-            let (function, argument) = (AggregateFunction::AnyValue, Some(expression));
-            return Ok(Self {
-                function,
-                collation: Collation::Bytewise,
-                is_distinct: false,
-                argument,
-                filter: None,
-            });
+            return Ok(Self::plain(AggregateFunction::AnyValue, Some(expression)));
         };
-        // SAFETY: an `Aggref` in a plan names a function that exists.
-        let name = unsafe { CStr::from_ptr(pg_sys::get_func_name(call.aggfnoid)) };
-        let is_supported = |call: &Self| {
-            let column =
-                |argument: Expression| Expr::column(0, logical_type(argument.type_oid(), argument.typmod()));
-            call.translate(&mut |argument| column(argument)).is_supported()
-        };
-        Self::recognize(call, name.to_bytes()).filter(is_supported).ok_or_else(|| {
-            // SAFETY: as above.
+        Self::recognize(call).filter(Self::is_supported).ok_or_else(|| {
+            // SAFETY: gives a string for any OID.
             let signature = unsafe { CStr::from_ptr(pg_sys::format_procedure(call.aggfnoid)) };
             format!("this call of aggregate {} runs in PostgreSQL", signature.to_string_lossy())
         })
     }
 
-    fn recognize(call: &Aggref, name: &[u8]) -> Option<Self> {
+    fn plain(function: AggregateFunction, argument: Option<Expression>) -> Self {
+        Self {
+            functions: vec![function],
+            returns_array: false,
+            order: None,
+            is_distinct: false,
+            argument,
+            filter: None,
+        }
+    }
+
+    fn recognize(call: &Aggref) -> Option<Self> {
+        use AggregateFunction::*;
         if call.aggfnoid.to_u32() >= pg_sys::FirstGenbkiObjectId {
             return None;
         }
-        // SAFETY: the fields of a valid `Aggref`.
-        let (arguments, direct_arguments, filter, orders, distincts) = unsafe {
-            let clauses =
-                |list| items::<SortGroupClause>(list).iter().map(|&clause| &*clause).collect::<Vec<_>>();
-            let (arguments, filter) = (Expression::of_targets(call.args), Expression::new(call.aggfilter));
-            (
-                arguments,
-                Expression::all(call.aggdirectargs),
-                filter,
-                clauses(call.aggorder),
-                clauses(call.aggdistinct),
-            )
+        // SAFETY: the fields of a valid `Aggref`, which names a function that exists.
+        let (name, argument, filter) = unsafe {
+            let name = CStr::from_ptr(pg_sys::get_func_name(call.aggfnoid)).to_bytes();
+            (name, Expression::of_targets(call.args).first().copied(), Expression::new(call.aggfilter))
         };
-        let argument = arguments.first().copied();
-        let type_oid = argument.map_or(Oid::INVALID, Expression::type_oid);
-        let mut collation = Collation::Bytewise;
-        let mut order_by = |operator, collation_oid| {
-            // An enum sorts by a rank, which is not the value to return.
-            // SAFETY: takes a plain value.
-            let order = ordering(type_oid, operator, collation_oid)
-                .filter(|_| unsafe { !pg_sys::type_is_enum(type_oid) })?;
-            collation = order.collation;
-            Some(order.descending)
-        };
-        let function = match (name, &orders[..]) {
-            (b"count", []) => AggregateFunction::Count,
-            (b"sum", []) => AggregateFunction::Sum,
-            (b"avg", []) => AggregateFunction::Average,
-            (b"bool_and" | b"every", []) => AggregateFunction::Min,
-            (b"bool_or", []) => AggregateFunction::Max,
-            (b"min" | b"max", []) => {
-                // SAFETY: the argument's type exists, and cache entries are never freed.
-                let less =
-                    unsafe { (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_LT_OPR as _)).lt_opr };
-                order_by(less, call.inputcollid)?;
-                if name == b"min" { AggregateFunction::Min } else { AggregateFunction::Max }
-            }
-            (b"var_pop", []) => AggregateFunction::Variance { is_sample: false },
-            (b"var_samp" | b"variance", []) => AggregateFunction::Variance { is_sample: true },
-            (b"stddev_pop", []) => AggregateFunction::StandardDeviation { is_sample: false },
-            (b"stddev_samp" | b"stddev", []) => AggregateFunction::StandardDeviation { is_sample: true },
-            (b"percentile_cont" | b"percentile_disc", [order]) => AggregateFunction::Percentile {
-                fraction: fraction(direct_arguments.first()?)?,
-                is_continuous: name == b"percentile_cont",
-                is_descending: order_by(order.sortop, argument?.collation())?,
-            },
+        // SAFETY: as above. The aggregates in question have one argument, and so one clause at most.
+        let [order, distinct] = [call.aggorder, call.aggdistinct]
+            .map(|clauses| unsafe { items::<SortGroupClause>(clauses).first().map(|&clause| &*clause) });
+        let plain = |function| Self::plain(function, argument);
+        let mut native = match (name, order) {
+            (b"count", None) => plain(Count),
+            (b"sum", None) => plain(Sum),
+            (b"avg", None) => plain(Average),
+            (b"bool_and" | b"every", None) => plain(Min),
+            (b"bool_or", None) => plain(Max),
+            (b"min", None) => Self::extreme(Min, argument?, call.inputcollid)?,
+            (b"max", None) => Self::extreme(Max, argument?, call.inputcollid)?,
+            (b"var_pop", None) => plain(Variance { is_sample: false }),
+            (b"var_samp" | b"variance", None) => plain(Variance { is_sample: true }),
+            (b"stddev_pop", None) => plain(StandardDeviation { is_sample: false }),
+            (b"stddev_samp" | b"stddev", None) => plain(StandardDeviation { is_sample: true }),
+            (b"percentile_cont", Some(order)) => Self::percentile(call, argument?, order, true)?,
+            (b"percentile_disc", Some(order)) => Self::percentile(call, argument?, order, false)?,
             _ => return None,
         };
-        let is_distinct = match distincts[..] {
-            [] => false,
-            [clause] if can_group(type_oid, clause.eqop, argument?.collation()) => true,
-            _ => return None,
-        };
-        Some(Self { function, collation, is_distinct, argument, filter: filter.non_null() })
-    }
-
-    pub fn translate(&self, translate: &mut dyn FnMut(Expression) -> Expr) -> Aggregate {
-        Aggregate {
-            function: self.function,
-            argument: self.argument.map(&mut *translate),
-            collation: self.collation.clone(),
-            is_distinct: self.is_distinct,
-            filter: self.filter.map(translate),
+        if let Some(clause) = distinct {
+            native.is_distinct =
+                can_group(argument?.type_oid(), clause.eqop, argument?.collation()).then_some(true)?;
         }
+        Some(Self { filter: filter.non_null(), ..native })
     }
 
-    /// Whether its state grows with its input.
-    pub fn keeps_values(&self) -> bool {
-        self.is_distinct || self.is_percentile()
+    fn extreme(function: AggregateFunction, argument: Expression, collation: Oid) -> Option<Self> {
+        // SAFETY: the argument's type exists, and cache entries are never freed.
+        let less = unsafe {
+            (*pg_sys::lookup_type_cache(argument.type_oid(), pg_sys::TYPECACHE_LT_OPR as _)).lt_opr
+        };
+        let order = ordering(argument.type_oid(), less, collation)?;
+        Some(Self { order: Some(order.collation), ..Self::plain(function, Some(argument)) })
     }
 
-    pub fn is_percentile(&self) -> bool {
-        matches!(self.function, AggregateFunction::Percentile { .. })
+    /// Anything but valid, constant fractions is left to PostgreSQL, which has its own errors for the rest.
+    fn percentile(
+        call: &Aggref,
+        argument: Expression,
+        clause: &SortGroupClause,
+        is_continuous: bool,
+    ) -> Option<Self> {
+        let order = ordering(argument.type_oid(), clause.sortop, argument.collation())?;
+        // SAFETY: a field of a valid `Aggref`.
+        let constant = unsafe { Expression::all(call.aggdirectargs) }.first()?.cast::<pg_sys::Const>()?;
+        let fractions = fractions(constant).filter(|fractions| {
+            (1..=MOST_FRACTIONS).contains(&fractions.len())
+                && fractions.iter().all(|fraction| (0.0..=1.0).contains(fraction))
+        })?;
+        let function = |fraction| AggregateFunction::Percentile {
+            fraction,
+            is_continuous,
+            is_descending: order.descending,
+        };
+        Some(Self {
+            functions: fractions.into_iter().map(function).collect(),
+            returns_array: constant.consttype != pg_sys::FLOAT8OID,
+            order: Some(order.collation),
+            ..Self::plain(AggregateFunction::AnyValue, Some(argument))
+        })
+    }
+
+    fn is_supported(&self) -> bool {
+        let argument = self.argument.map(|_| self.operand());
+        self.aggregates(argument, None).all(|aggregate| aggregate.is_supported())
+    }
+
+    /// What the engine aggregates, in terms of the argument as column 0: an enum is picked by its rank.
+    pub fn operand(&self) -> Expr {
+        let Some(argument) = self.argument else { return Expr::column(0, LogicalType::Int64) };
+        let column = Expr::column(0, logical_type(argument.type_oid(), argument.typmod()));
+        if self.order.is_some() { sort_key(column, argument.type_oid()) } else { column }
+    }
+
+    pub fn aggregates(
+        &self,
+        argument: Option<Expr>,
+        filter: Option<Expr>,
+    ) -> impl Iterator<Item = Aggregate> {
+        self.functions.iter().map(move |&function| Aggregate {
+            function,
+            argument: argument.clone(),
+            collation: self.order.clone().unwrap_or_default(),
+            is_distinct: self.is_distinct,
+            filter: filter.clone(),
+        })
+    }
+
+    /// How many copies of its input's values it may keep.
+    pub fn value_set_count(&self) -> usize {
+        self.percentile_count() + usize::from(self.is_distinct)
+    }
+
+    pub fn percentile_count(&self) -> usize {
+        self.functions
+            .iter()
+            .filter(|function| matches!(function, AggregateFunction::Percentile { .. }))
+            .count()
     }
 }
 
-/// Anything but a valid constant is left to PostgreSQL, which has its own errors for the rest.
-fn fraction(expression: &Expression) -> Option<f64> {
-    let constant = expression.cast::<pg_sys::Const>()?;
-    let fraction = f64::from_bits(constant.constvalue.value() as u64);
-    (constant.consttype == pg_sys::FLOAT8OID && !constant.constisnull && (0.0..=1.0).contains(&fraction))
-        .then_some(fraction)
+/// The number in a `float8`, or those in a plain list of them.
+fn fractions(constant: &pg_sys::Const) -> Option<Vec<f64>> {
+    // SAFETY: the value has the constant's type. An array's dimensions and lower bounds follow its header.
+    unsafe {
+        if constant.consttype == pg_sys::FLOAT8OID || constant.constisnull {
+            return Some(vec![f64::from_datum(constant.constvalue, constant.constisnull)?]);
+        }
+        let array = pg_sys::pg_detoast_datum(constant.constvalue.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
+        let is_list = (*array).ndim == 1 && *array.add(1).cast::<i32>().add(1) == 1;
+        Array::<f64>::from_datum(array.into(), !is_list)?.iter().collect()
+    }
 }

@@ -122,7 +122,9 @@ fn find_aggregates(results: Expression, keys: &[Expression]) -> (Vec<Expression>
             NodeTag::T_GroupingFunc => &mut grouping_calls,
             _ => return true,
         };
-        if !found.contains(&part) {
+        // Comparing numbers first keeps a long list of aggregates from taking quadratic time.
+        let number = |node: &Expression| node.cast().map(compat::planner::aggregate_number);
+        if !found.iter().any(|known| number(known) == number(&part) && *known == part) {
             found.push(part);
         }
         false
@@ -145,7 +147,7 @@ unsafe fn add_path(
     for &aggregate in &grouping.aggregates {
         let call = AggregateCall::of(aggregate)?;
         needed.extend(call.argument.into_iter().chain(call.filter));
-        percentile_count += usize::from(call.is_percentile());
+        percentile_count += call.percentile_count();
     }
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;

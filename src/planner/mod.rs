@@ -36,12 +36,6 @@ pub fn install_hooks() {
     step::register_methods();
 }
 
-fn is_enabled() -> bool {
-    // The columnar scan reads the whole table, which is what `enable_seqscan` is set to avoid.
-    // SAFETY: settings are only read and written on the backend thread.
-    ENABLE_CUSTOM_SCAN.get() && unsafe { pg_sys::enable_seqscan }
-}
-
 #[pg_guard]
 unsafe extern "C-unwind" fn add_base_paths(
     root: *mut PlannerInfo,
@@ -54,7 +48,7 @@ unsafe extern "C-unwind" fn add_base_paths(
         if let Some(&Some(next)) = NEXT_BASE_HOOK.get() {
             pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, rel, index, entry));
         }
-        if is_enabled() {
+        if ENABLE_CUSTOM_SCAN.get() {
             scan::add_paths(root, rel);
         }
     }
@@ -74,7 +68,7 @@ unsafe extern "C-unwind" fn add_upper_paths(
             pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, stage, input, output, extra));
         }
         let is_whole_query = (*output).reloptkind == pg_sys::RelOptKind::RELOPT_UPPER_REL;
-        if !is_enabled() || !ENABLE_VECTORIZATION.get() || !is_whole_query || input.is_null() {
+        if !ENABLE_CUSTOM_SCAN.get() || !ENABLE_VECTORIZATION.get() || !is_whole_query || input.is_null() {
             return;
         }
         let find_input = || input::Input::find(root, input);

@@ -3,7 +3,7 @@
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomPath, List, NodeTag, Path, PlannerInfo, RelOptInfo, RestrictInfo};
 
-use super::nodes::{Expression, expression_list, items};
+use super::nodes::{Expression, expression_list, items, list_of};
 use super::step::{Conditions, StepKind};
 use super::{cost, range_entry};
 use crate::api::settings::ENABLE_QUAL_PUSHDOWN;
@@ -14,6 +14,29 @@ use crate::storage;
 pub struct Table {
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
+}
+
+/// What is remembered of a relation while its query is planned.
+struct Notes {
+    /// Those of a table's conditions that the engine has kernels for, once `has_conditions` is set.
+    native_conditions: *mut List,
+    has_conditions: bool,
+    /// Why the step above the relation is not native.
+    refusals: *mut List,
+}
+
+impl Notes {
+    /// # Safety
+    /// `rel` is not a foreign table, which alone has another use for the field.
+    unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
+        // SAFETY: by the caller's promise; zeroes are empty notes.
+        unsafe {
+            if (*rel).fdw_private.is_null() {
+                (*rel).fdw_private = pg_sys::palloc0(size_of::<Self>());
+            }
+            &mut *(*rel).fdw_private.cast()
+        }
+    }
 }
 
 /// The cost of a scan, apart from its set-up.
@@ -36,6 +59,10 @@ impl Table {
             if !is_plain_table || !entry.tablesample.is_null() || !(*rel).lateral_relids.is_null() {
                 return None;
             }
+            // `enable_seqscan` is set to get an index, not to get a slower scan of the whole table.
+            if !pg_sys::enable_seqscan && !(*rel).indexlist.is_null() {
+                return None;
+            }
             // A look-up by key, or a tiny table, is settled without any further work.
             let is_cheap =
                 |&path: &*mut Path| (*path).param_info.is_null() && (*path).total_cost < cost::setup();
@@ -50,6 +77,13 @@ impl Table {
             let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
             let is_columnar = storage::is_columnar(relation);
             pg_sys::table_close(relation, pg_sys::NoLock as _);
+            if is_columnar && !Notes::of(rel).has_conditions && ENABLE_QUAL_PUSHDOWN.get() {
+                let is_native =
+                    |&info: &*mut RestrictInfo| Expression::new((*info).clause).obstacle().is_none();
+                Notes::of(rel).native_conditions =
+                    list_of(items((*rel).baserestrictinfo).iter().copied().filter(is_native));
+                Notes::of(rel).has_conditions = true;
+            }
             is_columnar.then_some(Self { root, rel })
         }
     }
@@ -58,11 +92,11 @@ impl Table {
         // SAFETY: `find` checked the relation.
         unsafe {
             let rel = &*self.rel;
-            let (native, residual) = split_conditions(rel.baserestrictinfo);
+            let (native, residual) = split_conditions(self.rel, rel.baserestrictinfo);
             let passing_rows = if residual.is_empty() {
                 rel.rows
             } else {
-                let native = super::nodes::list_of(native.iter().copied());
+                let native = list_of(native.iter().copied());
                 let inner = pg_sys::JoinType::JOIN_INNER;
                 rel.tuples * pg_sys::clauselist_selectivity(self.root, native, 0, inner, std::ptr::null_mut())
             };
@@ -121,7 +155,17 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
                 (true, (*model).parallel_workers, (*model).rows);
             pg_sys::add_partial_path(rel, path);
         }
-        pg_sys::add_path(rel, table.new_path(target, work.native + row_cost));
+        let path = table.new_path(target, work.native + row_cost);
+        // Under a LIMIT, a Seq Scan would win by its quick start, and be far slower if matches are rarer than
+        // estimated. A subquery keeps that choice, since it may start once for each outer row.
+        let has_quick_filter = !Notes::of(rel).native_conditions.is_null() && (*root).query_level == 1;
+        let is_kept = |&rival: &*mut Path| {
+            (*rival).pathtype != NodeTag::T_SeqScan || (*rival).total_cost < path.total_cost
+        };
+        if has_quick_filter {
+            (*rel).pathlist = list_of(items((*rel).pathlist).iter().copied().filter(is_kept));
+        }
+        pg_sys::add_path(rel, path);
     }
 }
 
@@ -129,16 +173,17 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
 /// then neither fails nor reveals a row that row security or an earlier condition would have removed.
 ///
 /// # Safety
-/// `conditions` is a list of `RestrictInfo`.
-unsafe fn split_conditions(conditions: *mut List) -> (Vec<*mut RestrictInfo>, Vec<*mut RestrictInfo>) {
+/// `conditions` are those of the columnar table `rel`, in any order.
+unsafe fn split_conditions(
+    rel: *mut RelOptInfo,
+    conditions: *mut List,
+) -> (Vec<*mut RestrictInfo>, Vec<*mut RestrictInfo>) {
     let (mut native, mut residual) = (Vec::new(), Vec::new());
     // SAFETY: by the caller's promise.
     unsafe {
         for &info in items::<RestrictInfo>(conditions).iter().filter(|&&info| !(*info).pseudoconstant) {
-            let clause = Expression::new((*info).clause);
-            let is_native = ENABLE_QUAL_PUSHDOWN.get()
-                && (residual.is_empty() || !pg_sys::contain_leaked_vars(clause.as_ptr()))
-                && clause.obstacle().is_none();
+            let is_native = items(Notes::of(rel).native_conditions).contains(&info)
+                && (residual.is_empty() || !pg_sys::contain_leaked_vars((*info).clause.cast()));
             if is_native { &mut native } else { &mut residual }.push(info);
         }
     }
@@ -152,15 +197,16 @@ unsafe fn clauses(conditions: &[*mut RestrictInfo]) -> Vec<Expression> {
     conditions.iter().map(|&info| unsafe { Expression::new((*info).clause) }).collect()
 }
 
-/// Records for EXPLAIN why the step above `rel` is not native. Only a foreign table has a use for the field.
+/// Records for EXPLAIN why the step above `rel` is not native.
 ///
 /// # Safety
 /// `rel` is valid.
 pub unsafe fn note_refusal(rel: *mut RelOptInfo, reason: &str) {
     // SAFETY: by the caller's promise.
-    let rel = unsafe { &mut *rel };
-    if rel.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL && rel.fdwroutine.is_null() {
-        rel.fdw_private = expression_list(&[Expression::note(reason)]).cast();
+    unsafe {
+        if (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL && (*rel).fdwroutine.is_null() {
+            Notes::of(rel).refusals = expression_list(&[Expression::note(reason)]);
+        }
     }
 }
 
@@ -175,14 +221,14 @@ pub unsafe extern "C-unwind" fn plan(
 ) -> *mut pg_sys::Plan {
     // SAFETY: the planner passes its own valid structures, with the conditions in their order of evaluation.
     unsafe {
-        let (native, residual) = split_conditions(conditions);
+        let (native, residual) = split_conditions(rel, conditions);
         let conditions = Conditions { native: clauses(&native), residual: clauses(&residual) };
         let plan = StepKind::Scan.new_plan(&*path, targets, &conditions);
         plan.scan.scanrelid = (*rel).relid;
         let parent = pg_sys::bms_next_member((*rel).top_parent_relids, -1);
         let queried = if parent < 0 { rel } else { pg_sys::find_base_rel(root, parent) };
         if (*queried).fdwroutine.is_null() {
-            plan.custom_private = (*queried).fdw_private.cast();
+            plan.custom_private = Notes::of(queried).refusals;
         }
         &mut plan.scan.plan
     }

@@ -3,11 +3,12 @@
 //! Native steps are fused, and so are the nodes that PostgreSQL puts between them: Append, Result and Subquery
 //! Scan. Any other node runs as usual, and its rows are the source of a scan.
 
-mod steps;
+mod grouping;
 mod tables;
 mod tally;
+mod top_n;
 
-use pgcolumnar_engine::expr::Expr;
+use pgcolumnar_engine::expr::{Expr, Operator};
 use pgcolumnar_engine::vector::LogicalType;
 use pgcolumnar_engine::{Plan, Scan};
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, PlanState};
@@ -148,6 +149,11 @@ impl Stream {
     }
 }
 
+/// The same values under a type that differs at most in what it says of a `numeric`'s scale.
+fn retyped(value: Expr, ty: LogicalType) -> Expr {
+    if value.ty == ty { value } else { Expr { ty, op: Operator::Coalesce, args: vec![value] } }
+}
+
 struct Fuser {
     top: PlanNode,
     host: Host,
@@ -191,10 +197,7 @@ impl Fuser {
         let stream = match (step, tag, node.input()) {
             _ if node.kind() == Some(StepKind::Scan) => return self.tables(&[node]),
             (Some(step), ..) => self.step(node, &step),
-            (_, NodeTag::T_AppendState, _) => match self.append(node) {
-                Some(stream) => stream,
-                None => return self.rows_of(node),
-            },
+            (_, NodeTag::T_AppendState, _) => self.append(node),
             (_, NodeTag::T_SubqueryScanState, _) => {
                 // SAFETY: the tag tells the type.
                 self.output_of(PlanNode(unsafe { (*node.0.cast::<pg_sys::SubqueryScanState>()).subplan }))
@@ -218,6 +221,16 @@ impl Fuser {
         let stream = self.project(self.filter(stream, &node.conditions()), &node.targets());
         self.tally(node, None, &stream);
         stream
+    }
+
+    /// What the step computes, before its conditions and projection.
+    fn step(&mut self, node: PlanNode, step: &Step) -> Stream {
+        let below = node.input().expect("a step has an input");
+        let input = self.output_of(below);
+        match step {
+            Step::Aggregate(grouping) => self.grouping(grouping, input, below.plan().plan_width),
+            Step::TopN(top) => self.top_n(top, input, below.plan().plan_width),
+        }
     }
 
     fn rows_of(&mut self, node: PlanNode) -> Stream {

@@ -7,7 +7,7 @@ use pgcolumnar_engine::vector::LogicalType;
 use pgrx::pg_sys::{self, AppendState, ScanState};
 
 use super::tally::RowCount;
-use super::{Fuser, PlanNode, Stream};
+use super::{Fuser, PlanNode, Stream, retyped};
 use crate::executor::callbacks::Shared;
 use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
 use crate::planner::expr::logical_type;
@@ -72,14 +72,11 @@ impl Fuser {
         self.project(stream, &targets)
     }
 
-    /// `None` if the members differ in type, as `numeric` columns of different scales do to the engine.
-    pub(super) fn append(&mut self, node: PlanNode) -> Option<Stream> {
+    pub(super) fn append(&mut self, node: PlanNode) -> Stream {
         // SAFETY: the caller checked the tag.
         let members = live_members(unsafe { &*node.0.cast::<AppendState>() });
         let types = node.target_types();
-        if members.iter().any(|member| member.target_types() != types) {
-            return None;
-        }
+
         // Partitions that are read in the same way become one scan, which all threads work on at once. EXPLAIN
         // ANALYZE wants figures for each.
         let mut chains: Vec<(Expression, Vec<PlanNode>)> = Vec::new();
@@ -98,11 +95,17 @@ impl Fuser {
         }
         streams.extend(chains.iter().map(|(_, chain)| self.tables(chain)));
         if streams.len() <= 1 {
-            return Some(streams.pop().unwrap_or_else(|| self.source(Source::Empty, types, 0.0)));
+            return streams.pop().unwrap_or_else(|| self.source(Source::Empty, types, 0.0));
         }
         let most_rows = streams.iter().map(|stream| stream.most_rows).sum();
-        let (plans, rows) = streams.into_iter().map(|stream| (stream.plan, stream.rows)).unzip();
-        Some(Stream::new(Plan::Union(plans), RowCount::Sum(rows), most_rows))
+        let conform = |stream: Stream| {
+            let columns =
+                types.iter().zip(1..).map(|(&ty, number)| retyped(stream.column(number), ty)).collect();
+            let stream = stream.project(columns);
+            (stream.plan, stream.rows)
+        };
+        let (plans, rows) = streams.into_iter().map(conform).unzip();
+        Stream::new(Plan::Union(plans), RowCount::Sum(rows), most_rows)
     }
 }
 

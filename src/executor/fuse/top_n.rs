@@ -1,0 +1,55 @@
+//! Fuses a top-N.
+
+use pgcolumnar_engine::{Plan, SortKey};
+use pgrx::pg_sys;
+
+use super::tally::RowCount;
+use super::{Fuser, Stream};
+use crate::planner::expr::sort_key;
+use crate::planner::nodes::Expression;
+use crate::planner::step::TopN;
+use crate::planner::top_n::fits_in_memory;
+
+impl Fuser {
+    pub(super) fn top_n(&self, top: &TopN, input: Stream, width: i32) -> Stream {
+        let (offset, count) = match (self.bound(top.offset), self.bound(top.count)) {
+            (offset, Some(count)) if top.is_final => (offset.unwrap_or(0) as u64, count as u64),
+            (offset @ (None | Some(0..)), Some(count @ 1..)) => {
+                let count = count as u64 + offset.unwrap_or(0) as u64;
+                if !fits_in_memory(count as f64, width) {
+                    return input;
+                }
+                (0, count)
+            }
+            _ => return input,
+        };
+        let key = |(index, &key): (usize, &Expression)| {
+            let order = top.order(index).expect("the planner accepted the key");
+            SortKey {
+                expression: sort_key(self.translate(key, &input), key.type_oid()),
+                collation: order.collation,
+                is_descending: order.is_descending,
+                nulls_first: order.nulls_first,
+            }
+        };
+        let order: Vec<_> = top.keys.iter().enumerate().map(key).collect();
+        let below = Box::new(input.plan);
+        let plan = if order.is_empty() {
+            Plan::Limit { input: below, offset, count: Some(count) }
+        } else {
+            Plan::TopN { input: below, order, offset, count }
+        };
+        Stream::new(plan, RowCount::Limit { input: Box::new(input.rows), offset, count }, count as f64)
+    }
+
+    /// The value of a LIMIT or OFFSET, if it has one.
+    fn bound(&self, bound: Expression) -> Option<i64> {
+        let mut is_null = false;
+        // SAFETY: the expression is of the running plan, reads no column and is a `bigint`.
+        let datum = unsafe {
+            let state = pg_sys::ExecInitExpr(bound.non_null()?.as_ptr(), self.top.0);
+            pg_sys::ExecEvalExprSwitchContext(state, self.top.state().ps_ExprContext, &mut is_null)
+        };
+        (!is_null).then_some(datum.value() as i64)
+    }
+}
