@@ -112,14 +112,33 @@ def test_other_time_zones(twins, zone):
 
 
 def random_pattern(random, depth=0):
-    atoms = ["a", "a", "b", "b", "/", "é", ".", "[ab]", "[^/]", "[^a]", r"\w", "(?:ab)", "(?:a|ab)", "(?:b/|aa)"]
+    atoms = [
+        "a",
+        "a",
+        "b",
+        "b",
+        "/",
+        "é",
+        ".",
+        "[ab]",
+        "[^/]",
+        "[^a]",
+        r"\w",
+        "(?:ab)",
+        "(?:a|ab)",
+        "(?:b/|aa)",
+    ]
     parts = []
     for _ in range(random.randint(1, 4 - depth)):
         if depth < 2 and random.random() < 0.35:
             parts.append(f"({random_pattern(random, depth + 1)}){random.choice(['', '', '', '?'])}")
         else:
-            parts.append(random.choice(atoms) + random.choice(["", "", "?", "?", "*", "*", "+", "{2}", "{1,2}"]))
-    return random.choice(["", "", "^"] * (depth == 0) or [""]) + "".join(parts) + "$" * (random.random() < 0.1)
+            parts.append(
+                random.choice(atoms) + random.choice(["", "", "?", "?", "*", "*", "+", "{2}", "{1,2}"])
+            )
+    return (
+        random.choice(["", "", "^"] * (depth == 0) or [""]) + "".join(parts) + "$" * (random.random() < 0.1)
+    )
 
 
 def test_random_regular_expressions(twins):

@@ -41,6 +41,7 @@ def test_no_error_for_filtered_rows_or_unused_dictionary_entries(ratios):
         "SELECT sum(id / divisor) FROM ratio WHERE divisor > 0",
         "SELECT sum(amount::int), max(amount::oid::int) FROM ratio WHERE divisor > 0",
         "SELECT sum(id + boom()) FROM ratio WHERE id < 0",
+        "SELECT count(*) FILTER (WHERE id = boom()), sum(id + (SELECT id FROM ratio)) FROM ratio WHERE id < 0",
     )
     ratios.fails("SELECT sum(amount::int) FROM ratio", 'invalid input syntax for type integer: "n/a"')
 
@@ -84,6 +85,16 @@ def test_parameters_raise_only_when_a_row_needs_them(ratios):
     )
     ratios.fails("EXECUTE share(19999, 0)", "22012")
     ratios.run("RESET plan_cache_mode")
+
+
+def test_variables_of_functions(ratios):
+    ratios.run(
+        """CREATE FUNCTION total(low int, ending text) RETURNS numeric LANGUAGE plpgsql
+           SET plan_cache_mode = force_generic_plan AS $$BEGIN
+               RETURN (SELECT sum(id * 0.5 + low) FROM ratio WHERE id > low AND md5(amount) LIKE '%' || ending);
+           END$$""",
+        "SELECT total(n * 1000, n::text) FROM generate_series(1, 9) n",
+    )
 
 
 def test_volatile_functions_run_once_for_each_row_that_counts(ratios):

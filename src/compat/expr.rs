@@ -4,6 +4,16 @@ use std::ffi::c_void;
 
 use pgrx::pg_sys::{self, Oid};
 
+/// Functions whose OIDs never change, although the names of their macros did in PostgreSQL 14.
+pub mod builtin {
+    pub const LOWER: u32 = 870;
+    pub const UPPER: u32 = 871;
+    pub const TIMESTAMPTZ_OF_DATE: u32 = 1174;
+    pub const DATE_OF_TIMESTAMPTZ: u32 = 1178;
+    pub const TIMESTAMP_OF_DATE: u32 = 2024;
+    pub const DATE_OF_TIMESTAMP: u32 = 2029;
+}
+
 /// Whether the current user may call the function.
 pub fn may_execute(function: Oid) -> bool {
     let mode = pg_sys::ACL_EXECUTE as _;

@@ -11,7 +11,7 @@ use pgcolumnar_engine::vector::{Collation, Collator, Scalar, Value};
 use pgrx::pg_sys::{self, Oid};
 
 use super::datum::DatumType;
-use crate::compat::expr::{SortLibrary, sort_library};
+use crate::compat::expr::{SortLibrary, builtin, sort_library};
 
 unsafe extern "C" {
     fn strcoll(left: *const c_char, right: *const c_char) -> c_int;
@@ -194,7 +194,7 @@ impl CaseTable {
         let characters = || ('\u{2}'..='\u{7F}').chain(wide.iter().flat_map(|&(first, last)| first..=last));
         let question: String = characters().flat_map(|character| [character, '\u{1}']).collect();
         let text = DatumType::of(pg_sys::TEXTOID);
-        let function = Oid::from(if upper { pg_sys::F_UPPER_TEXT } else { pg_sys::F_LOWER_TEXT });
+        let function = Oid::from(if upper { builtin::UPPER } else { builtin::LOWER });
         // SAFETY: both functions take one text, here valid in the database's encoding, and return one.
         let answer = unsafe {
             let argument = text.datum(Value::Bytes(question.as_bytes()));

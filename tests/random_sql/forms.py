@@ -177,7 +177,12 @@ FORMS = _forms()
 # These have no kernels, so PostgreSQL evaluates them amid the native parts.
 HOST_FORMS = {
     "int4": ["halve({int4})", "ascii({text})", "array_length(string_to_array({text}, ','), 1)"],
-    "text": ["label({text})", "md5({text})", "concat({bool}, {text})", "to_char({date}, 'YYYY-MM')"],
+    "text": [
+        "label({text})",
+        "md5({text})",
+        "concat({bool}, {text})",
+        "to_char(«{date}¦{timestamp}¦{timestamptz}», '«YYYY-MM¦Dy DD Mon¦DD HH24»')",
+    ],
     "bool": ["{text} LIKE {text}", "ROW({int4}, {int2}) < ROW(3, 4)", "{text} ~ '(a)\\1'"],
     "numeric": ["ln(abs({numeric}) + 1)", "round({numeric}, -1)"],
     "interval": ["{interval} / 2"],

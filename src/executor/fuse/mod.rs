@@ -20,7 +20,7 @@ use super::fallback::Fallback;
 use super::host::Host;
 use super::node::in_context;
 use super::source::{PlanRows, Source};
-use crate::planner::expr::{logical_type, translate};
+use crate::planner::expr::{Role, logical_type, translate};
 use crate::planner::nodes::Expression;
 use crate::planner::step::{Conditions, Step, StepKind};
 
@@ -163,8 +163,14 @@ struct Fuser {
 
 impl Fuser {
     fn translate(&self, expression: Expression, input: &Stream) -> Expr {
+        self.translate_as(Role::Value, expression, input)
+    }
+
+    fn translate_as(&self, role: Role, expression: Expression, input: &Stream) -> Expr {
         // SAFETY: the expression is of the running plan, and has no fusion obstacle.
-        unsafe { translate(expression.as_ptr(), &self.host.fallback, &mut |var| input.column(var.varattno)) }
+        unsafe {
+            translate(expression.as_ptr(), role, &self.host.fallback, &mut |var| input.column(var.varattno))
+        }
     }
 
     fn translate_all(&self, expressions: &[Expression], input: &Stream) -> Vec<Expr> {

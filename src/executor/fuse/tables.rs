@@ -10,7 +10,7 @@ use super::tally::RowCount;
 use super::{Fuser, PlanNode, Stream, retyped};
 use crate::executor::callbacks::Shared;
 use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
-use crate::planner::expr::logical_type;
+use crate::planner::expr::{Role, logical_type};
 use crate::planner::nodes::Expression;
 use crate::planner::step::StepKind;
 use crate::storage::table::Table;
@@ -56,7 +56,8 @@ impl Fuser {
             )
         };
         stream.numbers = numbers;
-        let translated = self.translate_all(conditions, &stream);
+        let translated =
+            conditions.iter().map(|&part| self.translate_as(Role::ScanCondition, part, &stream)).collect();
         if let Plan::Scan(scan) = &mut stream.plan {
             scan.conditions = translated;
         }

@@ -20,6 +20,15 @@ pub use types::{can_group, logical_type, ordering, sort_key};
 
 use crate::executor::fallback::Fallback;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// One of a scan's conditions. What it compares a column with is evaluated at once, as an index scan
+    /// would do, so that the scan can prune by it.
+    ScanCondition,
+    /// Nothing that could raise an error is evaluated until a row needs it.
+    Value,
+}
+
 /// `resolve` gives the engine's expression for each `Var`.
 ///
 /// # Safety
@@ -27,12 +36,13 @@ use crate::executor::fallback::Fallback;
 /// the use of `fallback`.
 pub unsafe fn translate(
     node: *mut pg_sys::Node,
+    role: Role,
     fallback: &Fallback,
     resolve: &mut dyn FnMut(&pg_sys::Var) -> Expr,
 ) -> Expr {
     // SAFETY: as the caller promises.
     let node = unsafe { node::Node::new(node) };
-    fallback.in_own_memory(|| Translator::new(Some(fallback), resolve).translate(node))
+    fallback.in_own_memory(|| Translator::new(Some(fallback), role, resolve).translate(node))
 }
 
 /// Why PostgreSQL will have to evaluate part of an expression for ordinary rows, if it will.
@@ -41,7 +51,7 @@ pub unsafe fn translate(
 /// `node` must be an expression without aggregates, subplans or set-returning functions.
 pub unsafe fn obstacle(node: *mut pg_sys::Node) -> Option<String> {
     let mut resolve = |var: &pg_sys::Var| Expr::column(0, logical_type(var.vartype, var.vartypmod));
-    let mut translator = Translator::new(None, &mut resolve);
+    let mut translator = Translator::new(None, Role::Value, &mut resolve);
     // SAFETY: as the caller promises.
     translator.translate(unsafe { node::Node::new(node) });
     translator.obstacle

@@ -11,7 +11,7 @@ use pgrx::pg_sys;
 
 use super::node::Node;
 use super::site::{Site, folded};
-use crate::compat::expr::SPLIT_PART_COUNTS_BACKWARDS;
+use crate::compat::expr::{SPLIT_PART_COUNTS_BACKWARDS, builtin};
 use crate::executor::collation::{CaseTable, database_encoding, is_deterministic};
 
 /// Each part of a `concat` makes the expression one level deeper.
@@ -126,8 +126,7 @@ fn like(site: &Site<'_>, encoding: Encoding) -> Option<Expr> {
         {
             return None;
         }
-        let retry =
-            Node::synthesize(pg_sys::F_LOWER_TEXT, pg_sys::TEXTOID, &[pg_sys::TEXTOID], site.collation);
+        let retry = Node::synthesize(builtin::LOWER, pg_sys::TEXTOID, &[pg_sys::TEXTOID], site.collation);
         input = site.retried_as(retry, change_case(site, false, encoding), Text, vec![input]);
     }
     let pattern = Arc::new(LikePattern::new(&pattern, encoding)?);

@@ -10,9 +10,11 @@ use pgcolumnar_engine::vector::LogicalType::{
     self, Date, Float64, Int32, Interval, Numeric, Text, Time, Timestamp, TimestampTz,
 };
 use pgcolumnar_engine::vector::{self, Collation, Scalar};
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Oid};
 
+use super::node::Node;
 use super::site::Site;
+use crate::compat::expr::builtin;
 
 /// 2000-01-01 in seconds from 1970.
 const EPOCH_SECONDS: i64 = 946_684_800;
@@ -112,6 +114,30 @@ fn bin(site: &Site<'_>) -> Option<Expr> {
         .filter(|stride| stride.months == 0 && stride.days.unsigned_abs() < 100_000)?;
     let stride = i64::try_from(stride.span()).ok().filter(|stride| (1..1 << 53).contains(stride))?;
     site.call_with(Function::Time(TimeFunction::Bin { stride, origin: site.args[2].as_word()? }, None), &[1])
+}
+
+/// For a `to_char` that shows only the date, the start of the timestamp's day, so that it runs once a day.
+pub fn day_to_format(site: &Site<'_>) -> Option<Expr> {
+    const DATE_PATTERNS: [&str; 16] =
+        ["FM", "YYYY", "IYYY", "YY", "MM", "DD", "IW", "Q", "Month", "Mon", "Day", "Dy", "-", "/", ".", " "];
+    let (type_oid, to_date, from_date) = match (site.name, &site.types()[..]) {
+        ("to_char", [Timestamp, Text]) => {
+            (pg_sys::TIMESTAMPOID, builtin::DATE_OF_TIMESTAMP, builtin::TIMESTAMP_OF_DATE)
+        }
+        ("to_char", [TimestampTz, Text]) => {
+            (pg_sys::TIMESTAMPTZOID, builtin::DATE_OF_TIMESTAMPTZ, builtin::TIMESTAMPTZ_OF_DATE)
+        }
+        _ => return None,
+    };
+    let mut format = site.text(1).filter(|_| site.args[0].as_constant().is_none())?;
+    while !format.is_empty() {
+        format = DATE_PATTERNS.iter().find_map(|pattern| format.strip_prefix(pattern))?;
+    }
+    let cast = in_session_zone(site, TimeFunction::Cast)?;
+    let retry = Node::synthesize(to_date, pg_sys::DATEOID, &[type_oid], Oid::INVALID);
+    let date = site.retried_as(retry, cast.clone(), Date, vec![site.args[0].clone()]);
+    let retry = Node::synthesize(from_date, type_oid, &[pg_sys::DATEOID], Oid::INVALID);
+    Some(site.retried_as(retry, cast, site.args[0].ty, vec![date]))
 }
 
 /// A comparison between two of the types date, timestamp and `timestamptz`.

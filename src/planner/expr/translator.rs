@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Oid};
 use super::node::{Call, Kind, Node};
 use super::site::{Site, folded, register};
 use super::types::order_of;
-use super::{compare, numbers, text, time};
+use super::{Role, compare, numbers, text, time};
 use crate::executor::fallback::Fallback;
 
 /// The evaluator recurses, so whatever lies deeper is left to PostgreSQL, which guards its stack.
@@ -17,14 +17,18 @@ pub struct Translator<'a> {
     fallback: Option<&'a Fallback>,
     resolve: &'a mut dyn FnMut(&pg_sys::Var) -> Expr,
     depth: usize,
-    /// Whether the node in hand is evaluated only for the rows that some other part lets through.
+    /// Whether the node in hand must wait until a row needs it.
     guarded: bool,
     pub obstacle: Option<String>,
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(fallback: Option<&'a Fallback>, resolve: &'a mut dyn FnMut(&pg_sys::Var) -> Expr) -> Self {
-        Self { fallback, resolve, depth: 0, guarded: false, obstacle: None }
+    pub fn new(
+        fallback: Option<&'a Fallback>,
+        role: Role,
+        resolve: &'a mut dyn FnMut(&pg_sys::Var) -> Expr,
+    ) -> Self {
+        Self { fallback, resolve, depth: 0, guarded: role == Role::Value, obstacle: None }
     }
 
     pub fn translate(&mut self, node: Node) -> Expr {
@@ -154,13 +158,23 @@ impl<'a> Translator<'a> {
         }
         let mut args = self.split(&call.args)?;
         if let Some(name) = &name {
-            if self.depth == 1 && compare::comparison(name).is_some() {
+            if self.depth == 1 && !self.guarded && compare::comparison(name).is_some() {
                 self.evaluate_scan_key(&call.args, &mut args);
             }
             if let Some(native) =
                 native(&self.site(Some(node), name, node.ty(), call.collation, &call.args, &args))
             {
                 return Some(native);
+            }
+            if let Some(day) = time::day_to_format(&self.site(
+                Some(node),
+                name,
+                node.ty(),
+                call.collation,
+                &call.args,
+                &args,
+            )) {
+                args[0] = day;
             }
         }
         Some(self.by_host(node, &call.args, args, &|| call.describe()))
