@@ -1,6 +1,13 @@
 """Where working a vector at a time could differ from working a row at a time."""
 
+import subprocess
+import tempfile
+from pathlib import Path
+
 import pytest
+
+from harness.cluster import Cluster
+from harness.twins import Twins
 
 ROWS = "generate_series(1, 20000) g"
 
@@ -41,7 +48,8 @@ def test_no_error_for_filtered_rows_or_unused_dictionary_entries(ratios):
         "SELECT sum(id / divisor) FROM ratio WHERE divisor > 0",
         "SELECT sum(amount::int), max(amount::oid::int) FROM ratio WHERE divisor > 0",
         "SELECT sum(id + boom()) FROM ratio WHERE id < 0",
-        "SELECT count(*) FILTER (WHERE id = boom()), sum(id + (SELECT id FROM ratio)) FROM ratio WHERE id < 0",
+        "SELECT count(*) FILTER (WHERE id = boom()) FROM ratio WHERE id < 0",
+        "SELECT sum(id + (SELECT id FROM ratio)) FROM ratio WHERE id < 0",
     )
     ratios.fails("SELECT sum(amount::int) FROM ratio", 'invalid input syntax for type integer: "n/a"')
 
@@ -91,7 +99,8 @@ def test_variables_of_functions(ratios):
     ratios.run(
         """CREATE FUNCTION total(low int, ending text) RETURNS numeric LANGUAGE plpgsql
            SET plan_cache_mode = force_generic_plan AS $$BEGIN
-               RETURN (SELECT sum(id * 0.5 + low) FROM ratio WHERE id > low AND md5(amount) LIKE '%' || ending);
+               RETURN (SELECT sum(id * 0.5 + low) FROM ratio
+                       WHERE id > low AND md5(amount) LIKE '%' || ending);
            END$$""",
         "SELECT total(n * 1000, n::text) FROM generate_series(1, 9) n",
     )
@@ -151,6 +160,31 @@ def test_collations_decide_order_and_equality(twins):
         "SELECT count(*) FROM town WHERE name COLLATE loose IN ('ZURICH', 'b')",
         "SELECT min(id) FROM town GROUP BY name COLLATE loose",
     )
+
+
+def test_libc_collations(installation, monkeypatch):
+    if not Path("/usr/share/i18n/locales/en_US").exists():
+        pytest.skip("glibc's locale sources are not installed")
+    with tempfile.TemporaryDirectory() as locales:
+        Path(locales).chmod(0o755)
+        subprocess.run(["localedef", "-i", "en_US", "-f", "UTF-8", f"{locales}/en_US.UTF-8"], check=True)
+        monkeypatch.setenv("LOCPATH", locales)
+        with Cluster.temporary(installation, {"fsync": "off"}) as cluster:
+            cluster.execute(
+                "ALTER DATABASE template1 IS_TEMPLATE false",
+                "DROP DATABASE template1",
+                "CREATE DATABASE template1 TEMPLATE template0 LOCALE 'en_US.UTF-8'",
+            )
+            Twins.create_databases(cluster)
+            with Twins.in_new_schema(cluster) as twins:
+                twins.run(
+                    "CREATE COLLATION english (locale = 'en_US.UTF-8')",
+                    f"CREATE TABLE t AS SELECT (ARRAY['B', 'a', 'É', 'z'])[1 + g % 4] || g AS v FROM {ROWS}",
+                )
+                assert twins.run("SELECT min(v) < 'b' FROM t WHERE v NOT LIKE 'a%' AND v < 'c'") == [("f",)]
+                for v in "v", "v COLLATE english", 'v COLLATE "C"':
+                    native(twins, f"SELECT min({v}), max(lower({v})), sum(({v} < 'f')::int) FROM t")
+                    twins.run(f"SELECT v FROM t ORDER BY {v} LIMIT 3 OFFSET 9999")
 
 
 @pytest.mark.parametrize(
