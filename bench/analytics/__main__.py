@@ -50,11 +50,9 @@ def measure(run: Callable[[], Any], pid: int, tries: int) -> tuple[float, float]
 
 
 def agree(left: Any, right: Any) -> bool:
-    """DuckDB averages in floating point, and rounds intervals its own way."""
+    """DuckDB averages in floating point, and the order of a sum of floats is open."""
     if isinstance(left, list | tuple):
         return len(left) == len(right) and all(map(agree, left, right))
-    if hasattr(left, "total_seconds"):
-        return agree(left.total_seconds(), right.total_seconds())
     if isinstance(left, float | Decimal) and right is not None:
         return math.isclose(left, right, rel_tol=1e-6)
     return bool(left == right)

@@ -29,7 +29,7 @@ SELECT id, price * quantity AS total, note FROM sales ORDER BY 2 DESC, 1 LIMIT 1
 SELECT DISTINCT region, channel, quantity FROM sales ORDER BY 1, 2, 3;
 SELECT country, count(DISTINCT visitor) FROM visits GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10;
 SELECT split_part(path, '/', 2) AS area, sum(bytes), avg(latency) FROM visits GROUP BY 1 ORDER BY 2;
-SELECT device, avg(ended - started) FROM visits GROUP BY 1 ORDER BY 1;
+SELECT device, avg(extract(epoch FROM ended - started)), max(ended - started) FROM visits GROUP BY 1 ORDER BY 1;
 SELECT started::date, count(*) FILTER (WHERE status = 404), count(*) FILTER (WHERE status >= 500) FROM visits GROUP BY 1 ORDER BY 1;
 SELECT path, max(latency), count(*) FROM visits WHERE status <> 200 GROUP BY 1 ORDER BY 3 DESC, 1 LIMIT 20;
 SELECT lower(substring(path, 1, 5)), count(*) FROM visits WHERE referrer IS NOT NULL GROUP BY 1 ORDER BY 2;
