@@ -60,11 +60,8 @@ impl<'a> Patch<'a> {
     #[inline(always)]
     pub fn put(&mut self, offset: usize, bytes: &[u8]) {
         let old = &self.page.bytes()[offset..offset + bytes.len()];
-        if old == bytes {
-            return;
-        }
         let differs = |(old, new): (&u8, &u8)| old != new;
-        let first = old.iter().zip(bytes).position(differs).unwrap_or(0);
+        let Some(first) = old.iter().zip(bytes).position(differs) else { return };
         let last = old.iter().zip(bytes).rposition(differs).unwrap_or(0);
         self.fragments.extend_from_slice(&((offset + first) as u16).to_ne_bytes());
         self.fragments.extend_from_slice(&((last + 1 - first) as u16).to_ne_bytes());
