@@ -199,6 +199,18 @@ def test_aggregates_need_permission(session):
     session.fails("SELECT sum(amount) FROM events", "permission denied for aggregate")
 
 
+@pytest.mark.parametrize(
+    ("key", "memory", "scan_count"), [("city", "4MB", 2), ("id / 5", "4MB", 2), ("id", "64kB", 9)]
+)
+def test_rescans_reuse_groups_that_fit(session, key, memory, scan_count):
+    groups = f"SELECT sum(amount) FROM events GROUP BY {key} HAVING sum(amount) > n * 110"
+    outputs = f"n, ARRAY(SELECT unnest(ARRAY({groups})) ORDER BY 1), EXISTS ({groups})"
+    sql = f"SELECT {outputs} FROM generate_series(1, 9) n"
+    session.run(f"SET work_mem = '{memory}'")
+    run_native(session, "aggregate", sql)
+    assert steps(session, sql, "scan", "ANALYZE")[-1]["Actual Loops"] == scan_count
+
+
 def test_columns_that_a_key_determines(session):
     session.run("BEGIN", "ALTER TABLE events ADD PRIMARY KEY (id)")
     run_native(session, "aggregate", "SELECT id, token, tags, count(*) FROM events GROUP BY id")

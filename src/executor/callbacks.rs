@@ -107,7 +107,9 @@ unsafe extern "C-unwind" fn next_row(state: *mut CustomScanState) -> *mut TupleT
 unsafe extern "C-unwind" fn rescan(state: *mut CustomScanState) {
     // SAFETY: the executor calls a node that has begun.
     unsafe {
-        node_of(state).restart();
+        if !node_of(state).restart() {
+            return;
+        }
         // An input with changed parameters is rescanned when it is next read.
         let input = (*state).ss.ps.lefttree;
         if !input.is_null() && (*input).chgParam.is_null() {

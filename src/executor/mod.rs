@@ -13,6 +13,7 @@ mod fuse;
 mod host;
 mod node;
 mod output;
+mod replay;
 mod row_mode;
 mod source;
 mod spill;

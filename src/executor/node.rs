@@ -12,6 +12,7 @@ use super::counters::Counters;
 use super::fuse::{self, Tally};
 use super::host::Host;
 use super::output::Output;
+use super::replay::{self, Replay};
 use super::row_mode::RowMode;
 use crate::api::settings;
 
@@ -25,6 +26,8 @@ pub struct Node {
     /// How many rows the engine has returned since the last rescan, and whether those were all.
     row_count: u64,
     is_finished: bool,
+    /// Kept from the first rescan on, so that a step that runs once pays nothing.
+    replay: Option<Replay>,
     pub row_mode: Option<RowMode>,
     pub shared: *const Shared,
     pub counters: Counters,
@@ -48,6 +51,7 @@ impl Node {
             run_context: ptr::null_mut(),
             row_count: 0,
             is_finished: false,
+            replay: None,
             row_mode: None,
             shared: ptr::null(),
             counters: Counters::default(),
@@ -86,6 +90,12 @@ impl Node {
 
     /// Whether there are more rows.
     fn load_batch(&mut self) -> bool {
+        if let (Some(batch), Some(output)) =
+            (self.replay.as_mut().and_then(Replay::next_batch), &mut self.output)
+        {
+            output.load(batch);
+            return true;
+        }
         if self.is_finished {
             return false;
         }
@@ -100,6 +110,9 @@ impl Node {
                 Some(batch) if batch.row_count == 0 => {}
                 Some(batch) => {
                     output.load(&batch);
+                    // SAFETY: by `new`'s contract.
+                    let width = unsafe { (*(*self.state).ss.ps.plan).plan_width };
+                    self.replay = self.replay.take().and_then(|replay| replay.record(batch, width));
                     return true;
                 }
                 None => {
@@ -164,18 +177,26 @@ impl Node {
         }
     }
 
-    pub fn restart(&mut self) {
-        self.close();
-        (self.row_count, self.is_finished) = (0, false);
+    /// Goes back to the first row. Returns whether the input has to do so too.
+    pub fn restart(&mut self) -> bool {
         if let Some(output) = &mut self.output {
             output.clear();
         }
+        // SAFETY: by `new`'s contract.
+        let is_unchanged = self.output.is_some() && unsafe { replay::is_unchanged(&(*self.state).ss.ps) };
+        if is_unchanged && let Some(replay) = &mut self.replay {
+            replay.rewind();
+            return false;
+        }
+        self.close();
+        (self.row_count, self.is_finished, self.replay) = (0, false, is_unchanged.then(Replay::default));
         // SAFETY: by `new`'s contract. `ExecScanReScan` expects a table, or a join of some.
         unsafe {
             if !(*self.state).ss.ss_currentRelation.is_null() {
                 pg_sys::ExecScanReScan(&raw mut (*self.state).ss);
             }
         }
+        true
     }
 
     pub fn close(&mut self) {

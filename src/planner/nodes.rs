@@ -270,6 +270,21 @@ impl Expression {
         variables
     }
 
+    /// Its parameters that the plan itself sets, from an outer row or a subquery.
+    pub fn parameters(self) -> Vec<Self> {
+        let mut parameters = Vec::new();
+        self.visit(&mut |part| {
+            if part
+                .cast::<pg_sys::Param>()
+                .is_some_and(|node| node.paramkind == pg_sys::ParamKind::PARAM_EXEC)
+            {
+                parameters.push(part);
+            }
+            true
+        });
+        parameters
+    }
+
     /// The attribute numbers that it reads, ascending. All its columns must be of one relation.
     pub fn attribute_numbers(self) -> Vec<i16> {
         let mut numbers = Vec::new();

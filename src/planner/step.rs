@@ -281,8 +281,15 @@ impl Step {
         }
     }
 
-    /// Makes the step read the output columns of its input, and returns all of its expressions.
-    fn bind(&mut self, inputs: &[Expression]) -> Vec<Expression> {
+    pub fn expressions(&self) -> Expression {
+        Expression::list(&match self {
+            Self::Aggregate(grouping) => [&grouping.keys[..], &grouping.aggregates[..]].concat(),
+            Self::TopN(top) => [&top.keys[..], &[top.offset, top.count]].concat(),
+        })
+    }
+
+    /// Makes the step read the output columns of its input.
+    fn bind(&mut self, inputs: &[Expression]) {
         let bind = |expressions: &mut Vec<Expression>| {
             for expression in expressions {
                 *expression = expression.replace(&mut |part| {
@@ -295,12 +302,8 @@ impl Step {
             Self::Aggregate(grouping) => {
                 bind(&mut grouping.keys);
                 bind(&mut grouping.aggregates);
-                [&grouping.keys[..], &grouping.aggregates[..]].concat()
             }
-            Self::TopN(top) => {
-                bind(&mut top.keys);
-                [&top.keys[..], &[top.offset, top.count]].concat()
-            }
+            Self::TopN(top) => bind(&mut top.keys),
         }
     }
 }
@@ -319,11 +322,16 @@ unsafe extern "C-unwind" fn plan_step(
         let kind = StepKind::of_path(path.cast()).expect("the path is a native step");
         let (fields, input) = (items::<List>((*path).custom_private), items::<pg_sys::Plan>(inputs)[0]);
         let mut step = Step::from_list(kind, fields[0]);
-        let expressions = Expression::list(&step.bind(&Expression::of_targets((*input).targetlist)));
+        step.bind(&Expression::of_targets((*input).targetlist));
+        let expressions = step.expressions();
 
         let conditions = Expression::all(fields[2]);
-        let native_count =
-            conditions.iter().take_while(|condition| condition.fusion_obstacle().is_none()).count();
+        // A condition on an outer row is left out of the engine's result, so that rescans can reuse that.
+        let is_native = |condition: &&Expression| {
+            condition.fusion_obstacle().is_none()
+                && ((*root).query_level == 1 || condition.parameters().is_empty())
+        };
+        let native_count = conditions.iter().take_while(is_native).count();
         let (native, residual) = conditions.split_at(native_count);
         let plan = kind.new_plan(
             &*path,
@@ -339,12 +347,9 @@ unsafe extern "C-unwind" fn plan_step(
 
         // PostgreSQL does not look into `custom_private`, so tell it which functions and parameters are there.
         pg_sys::extract_query_dependencies_walker(expressions.as_ptr(), root);
-        let mut parameters = Vec::new();
-        expressions.visit(&mut |part| {
-            parameters.extend(part.cast::<pg_sys::Param>().map(|_| part));
-            true
-        });
-        plan.custom_exprs = pg_sys::lappend(plan.custom_exprs, expression_list(&parameters).cast());
+
+        plan.custom_exprs =
+            pg_sys::lappend(plan.custom_exprs, expression_list(&expressions.parameters()).cast());
         &mut plan.scan.plan
     }
 }

@@ -1,0 +1,59 @@
+//! The rows of a step that is rescanned while nothing that it depends on changes.
+//!
+//! A correlated subquery rescans all of its plan for each outer row. PostgreSQL's own hash aggregate then
+//! returns its groups again without recomputing them, and so must a native step.
+
+use pgcolumnar_engine::Batch;
+use pgcolumnar_engine::vector::BATCH_ROWS;
+use pgrx::pg_sys::{self, PlanState};
+
+use crate::planner::nodes::Expression;
+use crate::planner::step::{Conditions, Step};
+
+#[derive(Default)]
+pub struct Replay {
+    batches: Vec<Batch>,
+    position: usize,
+    size_bytes: usize,
+}
+
+impl Replay {
+    pub fn rewind(&mut self) {
+        self.position = 0;
+    }
+
+    pub fn next_batch(&mut self) -> Option<&Batch> {
+        let batch = self.batches.get(self.position)?;
+        self.position += 1;
+        Some(batch)
+    }
+
+    /// Adds the batch that was just returned. `None` once the rows, of about `width` bytes, outgrow `work_mem`.
+    pub fn record(mut self, batch: Batch, width: i32) -> Option<Self> {
+        self.size_bytes +=
+            batch.columns.len() * BATCH_ROWS * size_of::<i64>() + batch.row_count * width as usize;
+        self.batches.push(batch);
+        self.position += 1;
+        // SAFETY: settings are only read and written on the backend thread.
+        (self.size_bytes <= unsafe { pg_sys::work_mem } as usize * 1024).then_some(self)
+    }
+}
+
+/// Whether the engine would give the same rows after the rescan that is under way. Never so for a table scan.
+///
+/// # Safety
+/// `state` is a native step.
+pub unsafe fn is_unchanged(state: &PlanState) -> bool {
+    // SAFETY: by the caller's promise; a step has an input.
+    unsafe {
+        let Some(step) = Step::of_plan(state.plan) else { return false };
+        let conditions = Conditions::of_plan(&*state.plan.cast()).native;
+        let parameters = Expression::list(&[step.expressions(), Expression::list(&conditions)]).parameters();
+        let is_changed = |parameter: &Expression| {
+            parameter
+                .cast::<pg_sys::Param>()
+                .is_some_and(|parameter| pg_sys::bms_is_member(parameter.paramid, state.chgParam))
+        };
+        (*state.lefttree).chgParam.is_null() && !parameters.iter().any(is_changed)
+    }
+}
