@@ -9,7 +9,7 @@ use super::tally::RowCount;
 use super::{Fuser, Stream, retyped};
 use crate::compat::expr::may_execute;
 use crate::planner::aggregate_call::AggregateCall;
-use crate::planner::expr::translate;
+use crate::planner::expr::{Role, translate};
 use crate::planner::nodes::{Expression, list_of, new_node};
 use crate::planner::step::Grouping;
 
@@ -97,7 +97,7 @@ impl Fuser {
             node.elements = list_of(
                 (1..=parts.len()).map(|number| element.as_input(number as i16).as_ptr::<pg_sys::Var>()),
             );
-            translate((&raw mut *node).cast(), &self.host.fallback, &mut |var| {
+            translate((&raw mut *node).cast(), Role::Value, &self.host.fallback, &mut |var| {
                 parts[var.varattno as usize - 1].clone()
             })
         };
