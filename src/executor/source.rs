@@ -1,6 +1,7 @@
 //! Where the rows of the engine's scans come from.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 
 use pgcolumnar_engine::{Piece, Rows, Stripe, StripeColumn};
@@ -147,8 +148,8 @@ impl Stripe for TableStripe {
         }
     }
 
-    fn read(&mut self, column: usize, offset: usize, into: &mut [u8]) {
-        self.stripe.read(self.table.columns[column] as usize - 1, offset, into);
+    fn read(&mut self, column: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {
+        self.stripe.read(self.table.columns[column] as usize - 1, range, visit);
     }
 
     fn compute(&self, _column: usize, position: usize) -> i64 {

@@ -220,8 +220,8 @@ impl StripePiece {
         self.stripe.segment_size(attribute_index)
     }
 
-    pub fn read(&self, attribute_index: usize, offset: usize, into: &mut [u8]) {
-        self.stripe.read_segment(self.table, attribute_index, offset, into);
+    pub fn read(&self, attribute_index: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {
+        self.stripe.read_segment(self.table, attribute_index, range, visit);
     }
 
     pub fn row_number(&self, position: usize) -> u64 {

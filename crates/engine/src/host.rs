@@ -3,6 +3,8 @@
 //! Nothing here is `Send`, so no helper can reach it. Any method may unwind: the helpers are stopped and
 //! joined before the unwinding leaves the engine, and the query must then be dropped.
 
+use std::ops::Range;
+
 use pgcolumnar_format::ColumnBuffer;
 
 use crate::expr;
@@ -47,8 +49,8 @@ pub trait Stripe {
 
     fn column(&self, column: usize) -> StripeColumn;
 
-    /// Copies bytes of a stored column's segment.
-    fn read(&mut self, column: usize, offset: usize, into: &mut [u8]);
+    /// Calls `visit` with the consecutive parts of a range of a stored column's segment.
+    fn read(&mut self, column: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8]));
 
     /// The value of a computed column in one row.
     fn compute(&self, column: usize, position: usize) -> i64;

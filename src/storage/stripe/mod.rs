@@ -112,16 +112,22 @@ impl Stripe {
     }
 
     fn read(&self, table: Table, offset: u64, mut into: &mut [u8]) {
+        self.visit_bytes(table, offset, into.len(), &mut |part| {
+            into.split_off_mut(..part.len()).expect("the parts add up").copy_from_slice(part);
+        });
+    }
+
+    fn visit_bytes(&self, table: Table, offset: u64, mut size: usize, visit: &mut dyn FnMut(&[u8])) {
         let mut blocks = self.header.blocks((offset / BODY_SIZE as u64) as usize);
         let mut skipped = (offset % BODY_SIZE as u64) as usize;
-        while !into.is_empty() {
+        while size > 0 {
             pgrx::check_for_interrupts!();
             let block =
                 blocks.next().unwrap_or_else(|| table.damaged(self.address.block, "its stripe ends early"));
             let page = Page::open(table, block, PageKind::Stripe.owned_by(self.address.id), Access::Read);
-            let (part, rest) = into.split_at_mut(into.len().min(BODY_SIZE - skipped));
-            part.copy_from_slice(&page.body()[skipped..][..part.len()]);
-            (into, skipped) = (rest, 0);
+            let part_size = size.min(BODY_SIZE - skipped);
+            visit(&page.body()[skipped..][..part_size]);
+            (size, skipped) = (size - part_size, 0);
         }
     }
 
@@ -141,9 +147,19 @@ impl Stripe {
         })
     }
 
-    pub fn read_segment(&self, table: Table, attribute_index: usize, offset: usize, into: &mut [u8]) {
-        let mut segment = Segment { table, stripe: self, column: HIDDEN_COLUMN_COUNT + attribute_index };
-        segment.read(offset, into).unwrap_or_else(|error| table.failed(self.address.block, error));
+    /// Calls `visit` with the consecutive parts of a range of a column's segment.
+    pub fn read_segment(
+        &self,
+        table: Table,
+        attribute_index: usize,
+        range: Range<usize>,
+        visit: &mut dyn FnMut(&[u8]),
+    ) {
+        let column = &self.columns[HIDDEN_COLUMN_COUNT + attribute_index];
+        if range.end > column.size.get() as usize {
+            table.failed(self.address.block, Error::Damaged("column segment"));
+        }
+        self.visit_bytes(table, column.offset.get() + range.start as u64, range.len(), visit);
     }
 
     pub fn column_head(&self, table: Table, attribute_index: usize) -> ColumnHead {

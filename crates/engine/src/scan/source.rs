@@ -51,22 +51,28 @@ impl StripeSource<'_> {
 
 impl Segment<'_> {
     pub fn append(&mut self, range: Range<usize>, into: &mut Vec<u8>) -> Result<()> {
-        let start = into.len();
-        into.try_reserve(range.len())?;
-        into.resize(start + range.len(), 0);
-        Ok(self.read(range.start, &mut into[start..])?)
+        into.try_reserve(range.len().min(self.size))?;
+        Ok(self.visit(range, &mut |part| into.extend_from_slice(part))?)
+    }
+
+    fn visit(
+        &mut self,
+        range: Range<usize>,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> std::result::Result<(), format::Error> {
+        if range.end > self.size {
+            return Err(format::Error::Damaged("column head"));
+        }
+        *self.bytes_read += range.len() as u64;
+        self.stripe.read(self.column, range, visit);
+        Ok(())
     }
 }
 
 impl SegmentSource for Segment<'_> {
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> std::result::Result<(), format::Error> {
-        if offset.saturating_add(into.len()) > self.size {
-            return Err(format::Error::Damaged("column head"));
-        }
-        if !into.is_empty() {
-            self.stripe.read(self.column, offset, into);
-            *self.bytes_read += into.len() as u64;
-        }
-        Ok(())
+    fn read(&mut self, offset: usize, mut into: &mut [u8]) -> std::result::Result<(), format::Error> {
+        self.visit(offset..offset.saturating_add(into.len()), &mut |part| {
+            into.split_off_mut(..part.len()).expect("the parts add up").copy_from_slice(part);
+        })
     }
 }

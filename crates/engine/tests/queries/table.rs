@@ -1,5 +1,6 @@
 //! Tables in memory, and a host that serves them.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use pgcolumnar_engine::expr::{self, HostCall};
@@ -97,8 +98,8 @@ impl Stripe for OpenStripe {
         StripeColumn::Stored { head_size: *head_size, size: bytes.len() }
     }
 
-    fn read(&mut self, column: usize, offset: usize, into: &mut [u8]) {
-        into.copy_from_slice(&self.0.columns[column].bytes[offset..][..into.len()]);
+    fn read(&mut self, column: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {
+        self.0.columns[column].bytes[range].chunks(8000).for_each(visit);
     }
 
     fn compute(&self, _: usize, _: usize) -> i64 {
