@@ -327,6 +327,8 @@ pub unsafe extern "C-unwind" fn copy_heap_tuple(slot: *mut TupleTableSlot) -> pg
         let tuple = pg_sys::heap_form_tuple(base.tts_tupleDescriptor, base.tts_values, base.tts_isnull);
         ((*tuple).t_self, (*tuple).t_tableOid) = (base.tts_tid, base.tts_tableOid);
         if let Some(origin) = own.origin() {
+            // Recent minor releases mark a new tuple as a composite Datum here, which it is about to stop being.
+            (*(*tuple).t_data).t_ctid = base.tts_tid;
             let fields = &mut (*(*tuple).t_data).t_choice.t_heap;
             (fields.t_xmin, fields.t_xmax) = (origin.xid.raw(), pg_sys::InvalidTransactionId);
             fields.t_field3.t_cid = if origin.is_frozen() { 0 } else { origin.cid };
