@@ -57,7 +57,7 @@ class Generator:
         statements += [f"SET pgcolumnar.stripe_row_limit = {random.choice([3000, 150000])}"]
         statements += [f"SET pgcolumnar.chunk_group_row_limit = {random.choice([1000, 1500, 3000])}"]
         start = 0
-        for size in random.choices([1, 70, 2500, 9000], [1, 1, 3, 1], k=random.randint(1, 3)):
+        for size in random.choices([1, 70, 2500, 9000, 30000], [4, 4, 12, 4, 1], k=random.randint(1, 3)):
             choice = random.choice(["id", "id / 50", "id / 2000", "id::int8 * id"])
             statements.append(f"""
                 INSERT INTO sample SELECT id, pattern.* FROM generate_series({start}, {start + size - 1}) id
@@ -128,7 +128,7 @@ class Generator:
         name = random.choice(COMPARABLE)
         match random.randrange(10):
             case 0:
-                call, canonical = "count(*)", "{}"
+                call, canonical = random.choice(["count(*)", "count(*)", "count(DISTINCT t.id / 2)"]), "{}"
             case 1 | 2:
                 call, canonical = f"count({random.choice(['', 'DISTINCT '])}{self.part(name)})", "{}"
             case 3 | 4:
@@ -171,6 +171,9 @@ class Generator:
             return Query(sql, self.parts)
         names = [] if shape == "total" else random.sample(COMPARABLE, random.choice([1, 1, 2, 3]))
         outputs = [(self.part(name), TYPES[name].canonical) for name in names]
+        if names and self.chance(0.2):
+            # Many groups, which spill under a small budget.
+            outputs[0] = (random.choice(["t.id", "t.id % 3001", "t.id::text", "t.id / 3.0"]), "{}")
         outputs += [self.aggregate() for _ in range(0 if shape == "distinct" else random.randint(1, 3))]
         selected = ", ".join(f"{output} AS c{n}" for n, (output, _) in enumerate(outputs))
         sql = f"SELECT {'DISTINCT ' * (shape == 'distinct')}{selected} {source}"
