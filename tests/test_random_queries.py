@@ -36,9 +36,12 @@ def compare(twins, sql, errors):
     try:
         twins.compare(sql)
     except AssertionError as difference:
-        outcomes = re.search(r"\nheap: (.*)\nours: (.*?)(\nassert .*)?$", str(difference), re.DOTALL)
-        first_lines = {error.partition("\n")[0] for error in errors}
-        if not outcomes or not all(outcomes[n].partition("\n")[0] in first_lines for n in (1, 2)):
+        outcomes = re.search(r"\nheap: ((\w{5}): .*)\n(?s:.*?)ours: ((\w{5}): .*)", str(difference))
+        if not outcomes:
+            raise
+        known = {error.partition("\n")[0] for error in errors}
+        # A generic plan also evaluates parts that literals would have folded away, so `errors` may lack some.
+        if not ({outcomes[1], outcomes[3]} <= known or "PREPARE" in sql and outcomes[2] == outcomes[4]):
             raise
 
 
