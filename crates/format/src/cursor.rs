@@ -4,11 +4,16 @@ use crate::chunk::Chunk;
 use crate::dictionary::{BlockReader, Entries};
 use crate::error::{Error, Result, ensure};
 use crate::head::{ColumnHead, Representation};
+use crate::stream::peek::peek;
 use crate::value::Value;
 use crate::{VECTOR_SIZE, numeric, wire};
 
 /// After this many consecutive rows, a scan is assumed and whole vectors are decoded.
 const SCAN_STREAK: usize = 4;
+/// From this size on, a few short reads cost less than reading and keeping a chunk for one row.
+const MIN_PEEKED_SIZE: usize = 12 << 10;
+/// A cursor that has fetched this many scattered rows per chunk is busy enough for keeping them to pay.
+const PEEKS_PER_CHUNK: usize = 16;
 /// Decoded entries are dropped above these sizes. A scan returns to a sorted dictionary's blocks again
 /// and again, but passes through the blocks of one in row order.
 const MAX_SORTED_ENTRIES_SIZE: usize = 40 << 20;
@@ -35,6 +40,7 @@ pub struct ColumnCursor {
     chunks_size: usize,
     next_row: usize,
     streak: usize,
+    peeks_left: usize,
     /// The words and NULLs of the rows from `vector_start` on, during a scan.
     vector: Vec<i64>,
     vector_nulls: [u64; VECTOR_SIZE / 64],
@@ -46,6 +52,7 @@ pub struct ColumnCursor {
 impl ColumnCursor {
     pub fn new(head: ColumnHead) -> Self {
         Self {
+            peeks_left: PEEKS_PER_CHUNK * head.group_count(),
             head,
             chunks: Vec::new(),
             chunks_size: 0,
@@ -102,6 +109,8 @@ impl ColumnCursor {
             if is_scan {
                 self.chunks.clear();
                 self.chunks_size = 0;
+            } else if let Some(word) = self.peek(group, start, source)? {
+                return Ok(Some(word));
             }
             self.load_chunk(group, source)?;
         }
@@ -119,6 +128,21 @@ impl ColumnCursor {
         chunk.nulls(start, len, &mut self.vector_nulls);
         (self.vector, self.vector_start, self.next_row) = (vector, row, row + len);
         Ok((self.vector_nulls[0] & 1 == 0).then_some(self.vector[0]))
+    }
+
+    fn peek(&mut self, group: usize, row: usize, source: &mut dyn SegmentSource) -> Result<Option<i64>> {
+        let (range, has_nulls) = (self.head.chunk_range(group), self.head.record(group).null_count.get() > 0);
+        if range.len() < MIN_PEEKED_SIZE || has_nulls || self.peeks_left == 0 {
+            return Ok(None);
+        }
+        self.peeks_left -= 1;
+        let word = peek(source, range, self.head.group_rows(group).len(), row)?;
+        let is_code = self.head.representation() == Representation::Dictionary;
+        ensure(
+            word.is_none_or(|word| !is_code || (word as usize) < self.head.entry_count()),
+            "dictionary code",
+        )?;
+        Ok(word)
     }
 
     fn load_chunk(&mut self, group: usize, source: &mut dyn SegmentSource) -> Result<()> {

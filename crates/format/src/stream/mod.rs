@@ -14,6 +14,7 @@ pub mod encoder;
 pub mod float;
 mod packed;
 mod patched;
+pub mod peek;
 pub mod positions;
 mod runs;
 

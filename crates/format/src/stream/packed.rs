@@ -23,10 +23,17 @@ pub fn write(words: &[i64], min: i64, max: i64, out: &mut Vec<u8>) -> Result<()>
     packing::pack(words, min, width, out)
 }
 
+/// The base and the width.
+#[inline]
+pub fn parse_frame(reader: &mut Reader<'_>) -> Result<(i64, u32)> {
+    let (base, width) = (reader.signed()?, reader.byte()?.into());
+    ensure(packing::is_valid_width(width), "bit width")?;
+    Ok((base, width))
+}
+
 impl Packed {
     pub fn parse(reader: &mut Reader<'_>, len: usize) -> Result<Self> {
-        let (base, width) = (reader.signed()?, reader.byte()?.into());
-        ensure(packing::is_valid_width(width), "bit width")?;
+        let (base, width) = parse_frame(reader)?;
         Ok(Self { base, width, offset: reader.skip(packing::packed_size(len, width))? })
     }
 

@@ -165,7 +165,7 @@ fn a_codec_that_saves_little_is_kept_only_at_a_high_level() {
 }
 
 #[test]
-fn one_row_is_fetched_without_reading_the_dictionary() {
+fn one_row_is_fetched_with_short_reads() {
     struct Counting<'a>(&'a [u8], usize);
     impl SegmentSource for Counting<'_> {
         fn read(&mut self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
@@ -174,12 +174,18 @@ fn one_row_is_fetched_without_reading_the_dictionary() {
         }
     }
     let random = &mut Random::new(0);
-    let buffer = samples::strings(ColumnKind::Text, 50_000, |_| samples::phrase(random, 8, 3000).into());
-    let encoded = encode_column(&buffer, &EncodeOptions::default()).unwrap();
-    let (mut cursor, mut source) =
-        (ColumnCursor::new(ColumnHead::parse(&encoded.bytes).unwrap()), Counting(&encoded.bytes, 0));
-    assert_eq!(cursor.value(31_234, &mut source), Ok(buffer.get(31_234)));
-    assert!(source.1 < encoded.bytes.len() / 20, "{} of {} bytes", source.1, encoded.bytes.len());
+    let texts = samples::strings(ColumnKind::Text, 50_000, |_| samples::phrase(random, 8, 3000).into());
+    let seconds = samples::words(ColumnKind::Integer, 10_000, |_| random.word(20) * 1_000_000);
+    let hashes = samples::words(ColumnKind::Integer, 10_000, |_| Random::new(random.bits() % 1500).word(64));
+    for buffer in [texts, seconds, hashes] {
+        let encoded = encode_column(&buffer, &EncodeOptions::default()).unwrap();
+        for row in [0, 1234, 8191] {
+            let mut cursor = ColumnCursor::new(ColumnHead::parse(&encoded.bytes).unwrap());
+            let mut source = Counting(&encoded.bytes, 0);
+            assert_eq!(cursor.value(row, &mut source), Ok(buffer.get(row)));
+            assert!(source.1 < encoded.bytes.len() / 20, "{} of {} bytes", source.1, encoded.bytes.len());
+        }
+    }
 }
 
 #[test]

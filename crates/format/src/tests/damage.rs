@@ -57,6 +57,10 @@ fn read_dictionary(random: &mut Random, head: &ColumnHead, bytes: &[u8]) -> Resu
 }
 
 fn read_chunk(random: &mut Random, head: &ColumnHead, group: usize, bytes: &[u8]) -> Result<(), Error> {
+    let row_count = head.group_rows(group).len();
+    let peeked =
+        stream::peek::peek(&mut { bytes }, head.chunk_range(group), row_count, random.below(row_count));
+    assert_ne!(peeked, Err(Error::Damaged("column length")), "a peek has left its chunk");
     let chunk = Chunk::open(head, group, bytes[head.chunk_range(group)].to_vec())?;
     let start = if random.one_in(2) { 0 } else { random.below(chunk.row_count()) };
     let len = (chunk.row_count() - start).min(2000);
