@@ -35,7 +35,8 @@ pub unsafe fn append_path(
     }
 }
 
-/// A grouping key as the grouping's input computes it. From 18 on, a key is marked as nullable by grouping sets.
+/// A grouping key as the grouping's input computes it. From 18 on, a key is marked as nullable by grouping
+/// sets.
 ///
 /// # Safety
 /// `key` is an expression of the query that `root` plans.

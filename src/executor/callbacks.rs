@@ -68,7 +68,8 @@ unsafe extern "C-unwind" fn begin(base: *mut CustomScanState, estate: *mut pg_sy
     unsafe {
         let input = (*(*base).ss.ps.plan).lefttree;
         if !input.is_null() {
-            // The input is read once and forwards. Its expressions are the engine's, so compiling them is waste.
+            // The input is read once and forwards. Its expressions are the engine's, so compiling them is
+            // waste.
             let jit_flags = std::mem::take(&mut (*estate).es_jit_flags);
             let needless = pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK;
             (*base).ss.ps.lefttree = pg_sys::ExecInitNode(input, estate, flags & !needless as c_int);

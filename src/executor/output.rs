@@ -20,7 +20,8 @@ pub struct Output {
     types: Vec<DatumType>,
     /// The engine's columns go straight into the result when nothing is left to evaluate.
     is_direct: bool,
-    /// For each of the slot's attributes that is filled in: its index, and where its column starts in `values`.
+    /// For each of the slot's attributes that is filled in: its index, and where its column starts in
+    /// `values`.
     copies: Vec<(usize, usize)>,
     /// The access method's own slot, when a system column is needed that only it can give.
     table_slot: *mut TupleTableSlot,
@@ -98,8 +99,8 @@ impl Output {
                 copies,
                 table_slot,
                 last_table_attribute,
-                values: Vec::with_capacity(types.len() * BATCH_ROWS),
-                nulls: Vec::with_capacity(types.len() * BATCH_ROWS),
+                values: filled(types.len() * BATCH_ROWS, Datum::null()),
+                nulls: filled(types.len() * BATCH_ROWS, true),
                 types,
                 row_numbers: Vec::new(),
                 batch_context: new_context((*scan.ps.state).es_query_cxt, c"pgcolumnar batch"),
@@ -126,8 +127,7 @@ impl Output {
         self.clear();
         // SAFETY: the rows of the last batch are no longer in use once the next is asked for.
         unsafe { pg_sys::MemoryContextReset(self.batch_context) };
-        self.values.resize(self.types.len() * BATCH_ROWS, Datum::null());
-        self.nulls.resize(self.types.len() * BATCH_ROWS, true);
+
         let rows = Bitmap::first(batch.row_count);
         let destinations = self.values.chunks_mut(BATCH_ROWS).zip(self.nulls.chunks_mut(BATCH_ROWS));
         in_context(self.batch_context, || {
@@ -149,7 +149,8 @@ impl Output {
     pub fn take_row(&mut self) -> Option<*mut TupleTableSlot> {
         let position = self.position;
         self.position += 1;
-        // SAFETY: by `new`'s contract. The scan and result slots are virtual, and `copies` fits the one it is for.
+        // SAFETY: by `new`'s contract. The scan and result slots are virtual, and `copies` fits the one it is
+        // for.
         unsafe {
             let scan = &mut (*self.state).ss;
             let mut slot = scan.ss_ScanTupleSlot;
@@ -173,6 +174,13 @@ impl Output {
             if self.is_direct { Some(filled) } else { evaluate(&mut scan.ps, slot) }
         }
     }
+}
+
+fn filled<T: Clone>(length: usize, value: T) -> Vec<T> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(length).unwrap_or_else(|error| report(error));
+    values.resize(length, value);
+    values
 }
 
 /// # Safety

@@ -28,7 +28,8 @@ impl Replay {
         Some(batch)
     }
 
-    /// Adds the batch that was just returned. `None` once the rows, of about `width` bytes, outgrow `work_mem`.
+    /// Adds the batch that was just returned. `None` once the rows, of about `width` bytes, outgrow
+    /// `work_mem`.
     pub fn record(mut self, batch: Batch, width: i32) -> Option<Self> {
         self.size_bytes +=
             batch.columns.len() * BATCH_ROWS * size_of::<i64>() + batch.row_count * width as usize;

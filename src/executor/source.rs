@@ -47,8 +47,8 @@ pub struct Tables {
 
 impl Tables {
     /// # Safety
-    /// The tables are columnar and have the attributes, which ascend. They, the snapshot, and the cursor unless it is null,
-    /// outlive this and its pieces.
+    /// The tables are columnar and have the attributes, which ascend. They, the snapshot, and the cursor
+    /// unless it is null, outlive this and its pieces.
     pub unsafe fn new(
         relations: VecDeque<Relation>,
         columns: &[i16],

@@ -27,7 +27,8 @@ pub struct AggregateCall {
 }
 
 impl AggregateCall {
-    /// Takes an `Aggref`, or a column that the grouping's keys determine. The error says why it is not native.
+    /// Takes an `Aggref`, or a column that the grouping's keys determine. The error says why it is not
+    /// native.
     pub fn of(expression: Expression) -> Result<Self, String> {
         let Some(call) = expression.cast::<Aggref>() else {
             return Ok(Self::plain(AggregateFunction::AnyValue, Some(expression)));

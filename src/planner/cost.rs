@@ -68,8 +68,8 @@ pub fn sort(row_count: f64) -> f64 {
     operator_cost() * row_count * row_count.max(2.0).log2()
 }
 
-/// Adds a native path in place of the paths that cost about the same or more, whatever their order. Costs come
-/// close when few rows are expected, and if that is wrong, the native path is by far the better one.
+/// Adds a native path in place of the paths that cost about the same or more, whatever their order. Costs
+/// come close when few rows are expected, and if that is wrong, the native path is by far the better one.
 ///
 /// # Safety
 /// `path` is a path of the upper relation `rel`.

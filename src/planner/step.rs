@@ -345,7 +345,8 @@ unsafe extern "C-unwind" fn plan_step(
             pg_sys::makeTargetEntry(output.as_ptr(), number, std::ptr::null_mut(), false)
         }));
 
-        // PostgreSQL does not look into `custom_private`, so tell it which functions and parameters are there.
+        // PostgreSQL does not look into `custom_private`, so tell it which functions and parameters are
+        // there.
         pg_sys::extract_query_dependencies_walker(expressions.as_ptr(), root);
 
         plan.custom_exprs =

@@ -1,7 +1,7 @@
 //! Turns a tree of PostgreSQL's plan nodes into one plan of the engine.
 //!
-//! Native steps are fused, and so are the nodes that PostgreSQL puts between them: Append, Result and Subquery
-//! Scan. Any other node runs as usual, and its rows are the source of a scan.
+//! Native steps are fused, and so are the nodes that PostgreSQL puts between them: Append, Result and
+//! Subquery Scan. Any other node runs as usual, and its rows are the source of a scan.
 
 mod grouping;
 mod tables;

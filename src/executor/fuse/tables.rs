@@ -78,8 +78,8 @@ impl Fuser {
         let members = live_members(unsafe { &*node.0.cast::<AppendState>() });
         let types = node.target_types();
 
-        // Partitions that are read in the same way become one scan, which all threads work on at once. EXPLAIN
-        // ANALYZE wants figures for each.
+        // Partitions that are read in the same way become one scan, which all threads work on at once.
+        // EXPLAIN ANALYZE wants figures for each.
         let mut chains: Vec<(Expression, Vec<PlanNode>)> = Vec::new();
         let mut streams = Vec::new();
         for member in members {
