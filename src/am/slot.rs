@@ -327,14 +327,21 @@ pub unsafe extern "C-unwind" fn copy_heap_tuple(slot: *mut TupleTableSlot) -> pg
         let tuple = pg_sys::heap_form_tuple(base.tts_tupleDescriptor, base.tts_values, base.tts_isnull);
         ((*tuple).t_self, (*tuple).t_tableOid) = (base.tts_tid, base.tts_tableOid);
         if let Some(origin) = own.origin() {
-            // Recent minor releases mark a new tuple as a composite Datum here, which it is about to stop being.
-            (*(*tuple).t_data).t_ctid = base.tts_tid;
-            let fields = &mut (*(*tuple).t_data).t_choice.t_heap;
-            (fields.t_xmin, fields.t_xmax) = (origin.xid.raw(), pg_sys::InvalidTransactionId);
-            fields.t_field3.t_cid = if origin.is_frozen() { 0 } else { origin.cid };
+            let cid = if origin.is_frozen() { 0 } else { origin.cid };
+            stamp(&mut *(*tuple).t_data, Origin { cid, ..origin }, base.tts_tid);
         }
         tuple
     }
+}
+
+/// Turns the header of a composite value, which `heap_form_tuple` makes, into that of a table's row.
+pub fn stamp(header: &mut pg_sys::HeapTupleHeaderData, origin: Origin, tid: pg_sys::ItemPointerData) {
+    header.t_choice.t_heap.t_xmin = origin.xid.raw();
+    header.t_choice.t_heap.t_xmax = pg_sys::InvalidTransactionId;
+    header.t_choice.t_heap.t_field3.t_cid = origin.cid;
+    // Recent minor releases mark a composite value in these, and then read a type where the command id is.
+    header.t_infomask = header.t_infomask & !pg_sys::HEAP_XACT_MASK as u16 | pg_sys::HEAP_XMAX_INVALID as u16;
+    header.t_ctid = tid;
 }
 
 /// # Safety

@@ -126,9 +126,8 @@ impl Sort {
                 pg_sys::tuplesort_puttupleslot(self.state, pg_sys::ExecStoreVirtualTuple(input));
             } else {
                 let tuple = pg_sys::heap_form_tuple(self.table.descriptor(), values, nulls);
-                ((*tuple).t_self, (*(*tuple).t_data).t_ctid) = (row_tid(row), row_tid(row));
-                let fields = &mut (*(*tuple).t_data).t_choice.t_heap;
-                (fields.t_xmin, fields.t_field3.t_cid) = (origin.xid.raw(), origin.cid);
+                (*tuple).t_self = row_tid(row);
+                slot::stamp(&mut *(*tuple).t_data, origin, row_tid(row));
                 pg_sys::tuplesort_putheaptuple(self.state, tuple);
                 pg_sys::heap_freetuple(tuple);
             }

@@ -15,6 +15,7 @@ use record::Kind;
 use crate::storage::fetch::locate;
 use crate::storage::table::{Table, fail_with_hint};
 use crate::storage::values::{ColumnType, Datums};
+use crate::storage::xid::Origin;
 use crate::{am, compat};
 
 #[derive(Clone, Copy)]
@@ -120,6 +121,7 @@ impl Tuple {
             let descriptor = self.table.descriptor();
             let tuple =
                 &*pg_sys::heap_form_tuple(descriptor, self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
+            am::slot::stamp(&mut *tuple.t_data, Origin::FROZEN, Default::default());
             std::slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize)
         }
     }
