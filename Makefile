@@ -4,7 +4,8 @@ CARGO_FLAGS := --ignore-rust-version
 OLD_PG := 15
 NEW_PG := 18
 
-.PHONY: test lint test-rust test-server test-upgrade install psql demo bench bench-transactions bench-operations clean
+.PHONY: test lint test-rust test-server test-upgrade install psql demo clean
+.PHONY: bench bench-analytics bench-transactions bench-operations
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -38,6 +39,9 @@ demo:
 
 bench:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.clickbench $(ARGS)
+
+bench-analytics:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.analytics $(ARGS)
 
 bench-transactions:
 	@$(RUN) python -m bench.transactions $(ARGS)
