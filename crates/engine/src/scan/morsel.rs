@@ -10,6 +10,7 @@ use super::entries::CompressedEntries;
 use super::is_worth_decoding;
 use super::prune::Verdict;
 use super::source::StripeSource;
+use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::host::{Rows, Stripe, StripeColumn};
@@ -77,7 +78,15 @@ impl Group {
         if self.selection.is_empty() {
             self.rows.len()
         } else {
-            self.selection.iter().map(Bitmap::count).sum()
+            vectorized(
+                #[inline(always)]
+                || {
+                    self.selection
+                        .iter()
+                        .flat_map(|rows| &rows.0)
+                        .fold(0, |count, word| count + word.count_ones() as usize)
+                },
+            )
         }
     }
 
@@ -96,8 +105,13 @@ impl Group {
         let (first, shift) = (self.rows.start / 64, self.rows.start % 64);
         if (first..self.rows.end.div_ceil(64)).any(|index| word(index) != 0) {
             self.fill_selection();
-            for (index, bits) in (first..).zip(self.selection.iter_mut().flat_map(|rows| &mut rows.0)) {
-                *bits &= !((word(index + 1) << 64 | word(index)) >> shift) as u64;
+            for (rows, first) in self.selection.iter_mut().zip((first..).step_by(BATCH_ROWS / 64)) {
+                *rows -= Bitmap(match hidden.get(first..).and_then(<[u64]>::first_chunk) {
+                    Some(words) if shift == 0 => *words,
+                    _ => std::array::from_fn(|index| {
+                        ((word(first + index + 1) << 64 | word(first + index)) >> shift) as u64
+                    }),
+                });
             }
         }
     }

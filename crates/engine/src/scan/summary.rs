@@ -1,15 +1,21 @@
-//! Answers for whole chunk groups from their stored statistics.
+//! Answers for chunk groups from their stored statistics.
+//!
+//! Where a few rows are hidden or filtered out, only those are decoded, to correct the statistics.
 
-use pgcolumnar_format::{Bounds, ColumnHead, Representation, Statistics, numeric};
+use pgcolumnar_format::{Bounds, Chunk, ColumnHead, Representation, Statistics, numeric};
 
-use super::morsel::{Group, Morsel};
+use super::morsel::{Group, Morsel, Stored};
 use super::source::StripeSource;
 use crate::aggregate::float_word;
+use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::operator::{Fact, Need, Summary};
-use crate::vector::{LogicalType, Scalar};
+use crate::vector::{Bitmap, LogicalType, Scalar};
 
-/// Replaces the groups in which every row is known to pass by summaries, where the statistics suffice.
+/// With more than one row in this many left out, decoding the others is as fast.
+const LEFT_OUT_SHARE: usize = 16;
+
+/// Replaces the groups whose conditions are settled by summaries, where the statistics suffice.
 pub fn summarize(
     morsel: &mut Morsel,
     needs: &[(usize, Need)],
@@ -21,43 +27,131 @@ pub fn summarize(
             return Ok(());
         }
     }
-    let mut groups = std::mem::take(&mut morsel.groups);
     let is_settled = |group: &Group| !morsel.steps.iter().any(|step| step.applies_to(group));
-    let is_whole = |group: &Group| group.selection.is_empty() && is_settled(group);
-    let summary = |row_count, group: Option<usize>| {
+    if morsel.groups.len() == morsel.group_count()
+        && morsel.groups.iter().all(|group| group.selection.is_empty() && is_settled(group))
+    {
         let facts = needs.iter().map(|&(column, need)| {
             let head = &morsel.stored(column).head;
-            fact(
-                need,
-                types[column],
-                head,
-                group.map_or_else(|| head.statistics(), |group| head.group_statistics(group)),
-            )
+            fact(need, types[column], head, head.statistics())
         });
-        Some(Summary { row_count, facts: facts.collect::<Option<_>>()? })
-    };
-    let mut summaries = Vec::new();
-    if groups.len() == morsel.group_count() && groups.iter().all(is_whole) {
-        summaries.extend(summary(source.stripe.row_count(), None));
-        if !summaries.is_empty() {
-            source.statistics.groups_from_metadata += groups.drain(..).len() as u64;
+        if let Some(facts) = facts.collect() {
+            let row_count = source.stripe.row_count();
+            source.statistics.groups_from_metadata += morsel.groups.drain(..).len() as u64;
+            source.statistics.rows_out += row_count as u64;
+            morsel.summaries.push(Summary { row_count, facts });
+            return Ok(());
         }
     }
-    groups.retain(|group| {
-        // A count of rows needs no column, so the selection is enough.
-        let is_known = is_whole(group) || needs.is_empty() && is_settled(group);
-        let Some(summary) = is_known.then(|| summary(group.selected_count(), Some(group.index))).flatten()
-        else {
-            return true;
+
+    // For each group that is worth trying, how many rows it has left.
+    let mut row_counts = vec![None; morsel.group_count()];
+    for group in morsel.groups.iter().filter(|group| is_settled(group)) {
+        let is_enough = |count: &usize| {
+            needs.is_empty() || (group.rows.len() - count) * LEFT_OUT_SHARE <= group.rows.len()
         };
-        source.statistics.groups_from_metadata += u64::from(is_whole(group));
-        source.statistics.groups_read += u64::from(!is_whole(group));
-        summaries.push(summary);
-        false
-    });
-    source.statistics.rows_out += summaries.iter().map(|summary| summary.row_count as u64).sum::<u64>();
-    (morsel.groups, morsel.summaries) = (groups, summaries);
+        row_counts[group.index] = Some(group.selected_count()).filter(is_enough);
+    }
+    for &(column, need) in needs {
+        if need != Need::NullCount || morsel.stored(column).head.statistics().null_count > 0 {
+            morsel.load_chunks(column, source, &|group| {
+                !group.selection.is_empty() && row_counts[group.index].is_some()
+            })?;
+        }
+    }
+    let mut left_out = Vec::new();
+    for group in std::mem::take(&mut morsel.groups) {
+        let Some(row_count) = row_counts[group.index] else {
+            morsel.groups.push(group);
+            continue;
+        };
+        left_out.clear();
+        let facts = needs.iter().map(|&(column, need)| {
+            let stored = morsel.stored(column);
+            let statistics = corrected_statistics(stored, &group, need, &mut left_out)?;
+            Ok(statistics.and_then(|statistics| fact(need, types[column], &stored.head, statistics)))
+        });
+        let Some(facts) = facts.collect::<Result<_>>()? else {
+            morsel.groups.push(group);
+            continue;
+        };
+        source.statistics.groups_from_metadata += u64::from(group.selection.is_empty());
+        source.statistics.groups_read += u64::from(!group.selection.is_empty());
+        source.statistics.rows_out += row_count as u64;
+        morsel.summaries.push(Summary { row_count, facts });
+    }
     Ok(())
+}
+
+/// Statistics that meet the need for the selected rows alone. `left_out` lists the others, or is still empty.
+fn corrected_statistics<'a>(
+    stored: &'a Stored,
+    group: &Group,
+    need: Need,
+    left_out: &mut Vec<u32>,
+) -> Result<Option<Statistics<'a>>> {
+    let mut statistics = stored.head.group_statistics(group.index);
+    if group.selection.is_empty() || need == Need::NullCount && statistics.null_count == 0 {
+        return Ok(Some(statistics));
+    }
+    let chunk = stored.open_chunk(group.index)?;
+    let is_narrow = matches!(
+        stored.head.representation(),
+        Representation::Words | Representation::Decimal { wide: false, .. }
+    );
+    if need == Need::Bounds {
+        let (min, max) = match statistics.bounds {
+            Bounds::Integer { min, max } => (min, max),
+            Bounds::Decimal { min, max } if is_narrow => (min as i64, max as i64),
+            _ => return Ok(None),
+        };
+        let vectors = 0..group.selection.len();
+        let are_held = is_selected(&chunk, group, min, vectors.clone())?
+            && is_selected(&chunk, group, max, vectors.rev())?;
+        return Ok(are_held.then_some(statistics));
+    }
+    if left_out.is_empty() {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (vector, selected) in group.selection.iter().enumerate() {
+                    let (start, len) = group.vector_rows(vector);
+                    for row in (Bitmap::first(len) - *selected).iter() {
+                        left_out.push((start + row) as u32);
+                    }
+                }
+            },
+        );
+    }
+    let is_null = |row: u32| statistics.null_count > 0 && chunk.is_null(row as usize);
+    let null_count = left_out.iter().filter(|&&row| is_null(row)).count();
+    if need == Need::Sum {
+        let Some(sum) = statistics.sum.filter(|_| is_narrow) else { return Ok(None) };
+        let mut words = vec![0i64; left_out.len()];
+        chunk.gather(left_out, &mut words)?;
+        let values = left_out.iter().zip(words).filter(|&(&row, _)| !is_null(row));
+        statistics.sum = sum.checked_sub(values.map(|(_, word)| i128::from(word)).sum());
+    }
+    statistics.row_count -= left_out.len();
+    statistics.null_count = statistics.null_count.saturating_sub(null_count);
+    Ok(Some(statistics))
+}
+
+/// Whether some selected row holds the word.
+fn is_selected(
+    chunk: &Chunk<'_>,
+    group: &Group,
+    word: i64,
+    vectors: impl Iterator<Item = usize>,
+) -> Result<bool> {
+    for vector in vectors {
+        let ((start, len), mut holders) = (group.vector_rows(vector), Bitmap::EMPTY);
+        chunk.select_range(start, len, word..=word, &mut holders.0)?;
+        if !(holders & group.selection[vector]).is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn fact(need: Need, ty: LogicalType, head: &ColumnHead, statistics: Statistics<'_>) -> Option<Fact> {

@@ -213,3 +213,20 @@ fn small_groups_are_not_merged_for_a_top_n_by_count() {
         assert!(statistics.group_counts[0] < 50_000, "{statistics:?}");
     }
 }
+
+#[test]
+fn statistics_are_corrected_for_a_few_hidden_rows() {
+    use AggregateFunction::*;
+    // Both hide the least and the greatest id of some groups.
+    for (group_row_count, step) in [(2_048, 89), (1_500, 50)] {
+        let table = table(30_000, (10_000, group_row_count), |row| row % step == 0 || row == 29_999);
+        for index in [ID, SMALL, 2, 4, PRICE, 9, 10, 11] {
+            for functions in [&[Count][..], &[Sum, Count], &[Min, Max]] {
+                let aggregates =
+                    functions.iter().map(|&function| Aggregate::new(function, Some(column(index))));
+                let plan = group_by(scan(vec![]), vec![], aggregates.collect());
+                check(&plan, true, &table, TestHost::new(&table, 0, AMPLE_BYTES), Options::default(), "");
+            }
+        }
+    }
+}
