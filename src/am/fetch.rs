@@ -143,7 +143,7 @@ pub unsafe extern "C-unwind" fn delete_index_tuples(
         (!status.knowndeletable, !status.promising, tid_row(entry.tid))
     });
     let (mut newest, mut fruitless_count) = (None::<Xid>, 0);
-    for entry in entries {
+    for entry in &*entries {
         let status = &mut statuses[entry.id as usize];
         match tid_row(entry.tid).and_then(|row| fetch::removable(table, row)) {
             Some(ender) => {
@@ -158,6 +158,11 @@ pub unsafe extern "C-unwind" fn delete_index_tuples(
             None if fruitless_count == FRUITLESS_LOOKUP_LIMIT => break,
             None => fruitless_count += 1,
         }
+    }
+    // A btree expects an empty batch back if there is nothing to delete.
+    if !statuses.iter().any(|status| status.knowndeletable) {
+        // SAFETY: the batch is the caller's input and output.
+        unsafe { (*batch).ndeltids = 0 };
     }
     newest.unwrap_or(Xid(0)).raw()
 }

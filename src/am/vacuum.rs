@@ -31,10 +31,16 @@ pub unsafe extern "C-unwind" fn vacuum(
     let blocks_before = table.block_count();
     progress(pg_sys::PROGRESS_VACUUM_TOTAL_HEAP_BLKS, blocks_before.into());
     phase(pg_sys::PROGRESS_VACUUM_PHASE_SCAN_HEAP);
-    let report = maintain::pack(table, Effort::Routine, &mut |report| {
+    let may_truncate = params.truncate != VacOptValue::VACOPTVALUE_DISABLED;
+    let mut pause = |report: &Report| {
         progress(pg_sys::PROGRESS_VACUUM_HEAP_BLKS_SCANNED, report.visited_page_count);
         compat::am::vacuum_delay_point();
-    });
+    };
+    // Packing needs room, so first free what can be freed without it.
+    let removed_first = maintain::pack(table, Effort::DeadOnly, &mut pause).removed_row_count;
+    reclaim::reclaim(table, may_truncate);
+    let mut report = maintain::pack(table, Effort::Routine, &mut pause);
+    report.removed_row_count += removed_first;
     let live_row_count = report.kept_row_count.saturating_sub(report.recently_dead_row_count);
 
     let cleans_indexes = params.index_cleanup != VacOptValue::VACOPTVALUE_DISABLED;
@@ -42,7 +48,7 @@ pub unsafe extern "C-unwind" fn vacuum(
         vacuum_indexes(table, live_row_count, strategy);
     }
     phase(pg_sys::PROGRESS_VACUUM_PHASE_TRUNCATE);
-    reclaim::reclaim(table, params.truncate != VacOptValue::VACOPTVALUE_DISABLED);
+    reclaim::reclaim(table, may_truncate);
 
     phase(pg_sys::PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);
     // SAFETY: the relation is open, and holds no xid or multixact before these.

@@ -80,8 +80,10 @@ impl<'a> Patch<'a> {
     }
 }
 
-/// Changes write-locked pages as one. Replay locks them in the order given, so that must be the lock order.
-pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
+/// Changes write-locked pages as one, and returns where the record ends, if they are logged.
+///
+/// Replay locks them in the order given, so that must be the lock order.
+pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) -> Option<pg_sys::XLogRecPtr> {
     const { assert!(N <= pg_sys::XLR_NORMAL_MAX_BLOCK_ID as usize) };
     let needs_wal = changes[0].0.table().needs_wal();
     // SAFETY: the pages are pinned and write-locked, and borrowed mutably so that nothing views them.
@@ -96,7 +98,7 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
             }
             pg_sys::MarkBufferDirty(buffer);
         }
-        if needs_wal {
+        let position = needs_wal.then(|| {
             pg_sys::XLogBeginInsert();
             for (id, (page, change)) in (0..).zip(&mut changes) {
                 let was_ahead = std::mem::take(&mut page.raw().1.as_mut()[AHEAD_OFFSET]) != 0;
@@ -114,8 +116,18 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) {
             for (page, _) in &mut changes {
                 compat::storage::set_page_lsn(page.raw().1.as_ptr().cast(), position);
             }
-        }
+            position
+        });
         pg_sys::CritSectionCount -= 1;
+        position
+    }
+}
+
+/// Waits until a record that was logged is safe from a crash.
+pub fn flush(position: Option<pg_sys::XLogRecPtr>) {
+    if let Some(position) = position {
+        // SAFETY: a record ends there.
+        unsafe { pg_sys::XLogFlush(position) };
     }
 }
 

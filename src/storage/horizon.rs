@@ -1,6 +1,6 @@
 //! Which rows every snapshot agrees on, and so can be frozen or removed.
 
-use super::change::log_standby_conflict;
+use super::change::{self, log_standby_conflict};
 use super::span::Span;
 use super::state::{Ending, RowState, Updater};
 use super::table::Table;
@@ -96,10 +96,7 @@ impl Horizon {
         let logged =
             self.newest_settled.take().and_then(|newest| log_standby_conflict(self.table, newest.widen()));
         // An index forgets a removed row without logging it, so no crash may undo an asynchronous commit.
-        if let (true, Some(position)) = (std::mem::take(&mut self.has_settled_deletion), logged) {
-            // SAFETY: a record ends there.
-            unsafe { pgrx::pg_sys::XLogFlush(position) };
-        }
+        change::flush(logged.filter(|_| std::mem::take(&mut self.has_settled_deletion)));
     }
 
     /// Calls `visit` with the position, origin, state and fate of each row that the span has.

@@ -150,12 +150,14 @@ fn initialize(table: Table) {
         ..Meta::new_zeroed()
     };
     let [mut directory, mut states, mut free] = [1, 2, 3].map(|block| Page::claim(table, block));
-    change::apply([
+    let logged = change::apply([
         (&mut page, Change::replace(PageImage::new(PageKind::Meta.tag(), meta.as_bytes()))),
         (&mut directory, tree::empty_root(PageKind::Directory)),
         (&mut states, tree::empty_root(PageKind::RowState)),
         (&mut free, tree::empty_root(PageKind::FreeSpace)),
     ]);
+    // Before the file grows any further, or a crash could leave a longer one with a zeroed metapage.
+    change::flush(logged);
 }
 
 pub fn random_id() -> u64 {

@@ -11,7 +11,7 @@ use pgcolumnar_format::RowMask;
 use super::directory::{self, Container, Directory};
 use super::row::RowData;
 use super::space::Extent;
-use super::state::{RowState, States};
+use super::state::{RowState, States, Updater};
 use super::stripe::{Status, Stripe};
 use super::table::Table;
 use super::tail::TailPage;
@@ -107,7 +107,7 @@ impl Span {
     }
 
     #[inline]
-    pub fn positions_of(&self, rows: &Range<u64>) -> Range<usize> {
+    fn positions_of(&self, rows: &Range<u64>) -> Range<usize> {
         match &self.content {
             Content::Reserved(_) => 0..0,
             Content::Tail(tail) => {
@@ -116,6 +116,20 @@ impl Span {
             }
             Content::Stripe { stripe, .. } => stripe.positions(self.table, rows),
         }
+    }
+
+    /// The updaters of the span's rows, each with the positions of those rows.
+    #[inline]
+    pub fn updaters(&self) -> impl Iterator<Item = (Range<usize>, Updater)> {
+        let positions = self.positions();
+        let is_dense = positions.len() as u64 == self.rows.end - self.rows.start;
+        self.states.iter().filter_map(move |(rows, state)| {
+            let dense = |row: u64| positions.start + (row - self.rows.start) as usize;
+            Some((
+                if is_dense { dense(rows.start)..dense(rows.end) } else { self.positions_of(rows) },
+                state.updater?,
+            ))
+        })
     }
 
     pub fn container_row_count(&self) -> usize {

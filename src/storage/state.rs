@@ -199,6 +199,7 @@ impl TreeValue for RowState {
         transmute!(StoredState { locker: locker.into(), locker_flags: flags, ..stored })
     }
 
+    #[inline(always)]
     fn decode(payload: &Payload) -> Option<Self> {
         let stored: StoredState = transmute!(*payload);
         let mode = |flags: u8| LockMode::from_raw((flags & 3).into());

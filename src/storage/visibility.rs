@@ -143,8 +143,7 @@ impl Viewer {
                 }
             }
         }
-        for (rows, updater) in span.states.iter().filter_map(|(rows, state)| Some((rows, state.updater?))) {
-            let positions = span.positions_of(rows);
+        for (positions, updater) in span.updaters() {
             if updater.ending == Ending::Withdrawn || memo.sees(updater.xid, updater.cid) {
                 hidden.insert_range(positions);
             } else if self.tracks_conflicts
@@ -199,10 +198,16 @@ impl Memo {
         Self { viewer, last: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn sees(&mut self, xid: Xid, cid: u32) -> bool {
+        match self.last {
+            Some((last_xid, last_cid, is_seen)) if (last_xid, last_cid) == (xid, cid) => is_seen,
+            _ => self.look_up(xid, cid),
+        }
+    }
+
+    fn look_up(&mut self, xid: Xid, cid: u32) -> bool {
         let is_seen = match self.last {
-            Some((last_xid, last_cid, is_seen)) if (last_xid, last_cid) == (xid, cid) => return is_seen,
             Some(_) if xid.precedes(self.viewer.data().xmin.into()) => did_commit(xid),
             Some(_) => self.viewer.sees_command(xid, cid),
             None => {

@@ -42,7 +42,7 @@ impl RowMask {
     }
 
     pub fn count(&self) -> usize {
-        self.words.iter().map(|word| word.count_ones() as usize).sum()
+        crate::kernel::vectorized!(_ => crate::kernel::bitmap::count(&self.words))
     }
 
     #[inline]
@@ -59,6 +59,9 @@ impl RowMask {
     #[inline]
     pub fn insert_range(&mut self, mut rows: Range<usize>) {
         assert!(rows.end <= self.row_count);
+        if rows.len() == 1 {
+            return self.insert(rows.start);
+        }
         while !rows.is_empty() {
             let count = rows.len().min(64 - rows.start % 64);
             self.words[rows.start / 64] |= u64::MAX >> (64 - count) << (rows.start % 64);

@@ -24,10 +24,10 @@ impl Census {
         let mut dead = span.absent();
         let absent_count = dead.count();
         let mut recently_dead_count = 0;
-        for (rows, updater) in span.states.iter().filter_map(|(rows, state)| Some((rows, state.updater?))) {
+        for (positions, updater) in span.updaters() {
             match horizon.ending(updater) {
-                Fate::Dead => dead.insert_range(span.positions_of(rows)),
-                Fate::RecentlyDead => recently_dead_count += span.positions_of(rows).len(),
+                Fate::Dead => dead.insert_range(positions),
+                Fate::RecentlyDead => recently_dead_count += positions.len(),
                 _ => {}
             }
         }

@@ -25,6 +25,8 @@ const GROUP_LENGTH_LIMIT: usize = 4096;
 pub enum Effort {
     /// Only what small writes have added lately.
     Recent,
+    /// Only removes containers that are dead throughout. That needs no new pages, so it works on a full disk.
+    DeadOnly,
     /// The whole table, rewriting only what is worth it.
     Routine,
     /// Every stripe is rewritten.
@@ -32,7 +34,7 @@ pub enum Effort {
 }
 
 pub struct Report {
-    /// The table holds no unfrozen xid before this one. Not so after `Effort::Recent`.
+    /// The table holds no unfrozen xid before this one. Only after `Routine` or `Full`.
     pub oldest_xid: Xid,
     pub kept_row_count: u64,
     pub recently_dead_row_count: u64,
@@ -80,6 +82,9 @@ pub fn pack(table: Table, effort: Effort, pause: &mut dyn FnMut(&Report)) -> Rep
     for span in Span::iter(table, rows.clone(), TAIL_PAGES_PER_SPAN) {
         packer.visit(&span);
         (packer.pause)(&packer.report);
+    }
+    if effort == Effort::DeadOnly {
+        return packer.report;
     }
     let pack_start = packer.group.first().map_or(rows.end, |candidate| candidate.rows.start);
     packer.close_group();
@@ -130,6 +135,12 @@ impl Packer<'_> {
         }
         let census = Census::of(span, &mut self.horizon);
         let kept_count = census.kept_count();
+        if self.effort == Effort::DeadOnly {
+            if kept_count == 0 {
+                self.rewrite(span.rows.clone());
+            }
+            return;
+        }
         self.report.kept_row_count += kept_count as u64;
         self.report.recently_dead_row_count += census.recently_dead_count as u64;
         self.report.visited_page_count +=

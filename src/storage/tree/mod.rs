@@ -95,11 +95,13 @@ impl<V: TreeValue> Tree<V> {
         let mut found = Vec::new();
         while !keys.is_empty() && found.len() < limit {
             let leaf = self.leaf(keys.start, Access::Read);
-            for rank in leaf.overlapping(&keys).take(limit - found.len()) {
-                let range = leaf.cut(rank, &keys);
+            let ranks = leaf.overlapping(&keys).take(limit - found.len());
+            found.extend(ranks.map(|rank| {
+                let entry = leaf.node.entry(rank);
+                let range = leaf.cut(entry, &keys);
                 keys.start = range.end;
-                found.push((range, leaf.value(rank)));
-            }
+                (range, decode(&leaf.node, entry))
+            }));
             keys.start = leaf.node.fence().end;
         }
         found
@@ -113,7 +115,7 @@ impl<V: TreeValue> Tree<V> {
         while !keys.is_empty() {
             let leaf = self.leaf(keys.end - 1, Access::Read);
             if let Some(rank) = leaf.overlapping(&keys).next_back() {
-                return Some((leaf.cut(rank, &keys), leaf.value(rank)));
+                return Some((leaf.cut(leaf.node.entry(rank), &keys), leaf.value(rank)));
             }
             keys.end = leaf.node.fence().start;
         }
@@ -196,6 +198,7 @@ impl<V: TreeValue> Tree<V> {
     }
 }
 
+#[inline(always)]
 fn decode<V: TreeValue>(node: &Node, entry: &Entry) -> V {
     V::decode(&entry.payload).unwrap_or_else(|| node.page.damaged("an entry is invalid"))
 }
@@ -216,8 +219,8 @@ impl<V: TreeValue> Leaf<V> {
         start..self.node.rank(|entry| entry.first() < keys.end).max(start)
     }
 
-    fn cut(&self, rank: usize, keys: &Range<u64>) -> Range<u64> {
-        let entry = self.node.entry(rank);
+    #[inline(always)]
+    fn cut(&self, entry: &Entry, keys: &Range<u64>) -> Range<u64> {
         let range = entry.first().max(keys.start)..entry.end().min(keys.end);
         if range.is_empty() || range.end > self.node.fence().end {
             self.node.page.damaged("its keys are out of order");
