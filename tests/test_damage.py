@@ -100,3 +100,13 @@ def test_changed_bytes_never_crash_or_hang(server, image):
             errors_with(server, image, offset, dice.choice([b"\xff" * 4, b"\0\0", dice.randbytes(1)]))
         )
     assert noticed > 15
+
+
+def test_a_native_scan_names_the_table_of_a_damaged_column(server, image):
+    stripe_kind = b"\x06\x00"
+    blocks = [
+        start for start in range(0, len(image), PAGE_SIZE) if image[start + 26 : start + 28] == stripe_kind
+    ]
+    scans = [errors_with(server, image, start + 400, b"\xff" * 2000)[1] for start in blocks]
+    assert any(scans)
+    assert all('of table "victim" is damaged' in error for error in scans if error)

@@ -143,3 +143,15 @@ def test_serializable_updates_of_different_keys_do_not_conflict(twins):
     for session in sessions.values():
         session.run("COMMIT", "SELECT * FROM t WHERE id < 3", "SELECT * FROM t WHERE code = '2'")
     twins.fails("INSERT INTO t VALUES (1)", "23505")
+
+
+def test_a_crash_during_a_table_s_first_write_leaves_it_empty(installation):
+    with Cluster.temporary(installation, {"wal_writer_delay": "10s", "autovacuum": "off"}) as server:
+        server.execute("CREATE TABLE t (id int) USING pgcolumnar")
+        db = server.connect()
+        db.execute("BEGIN; INSERT INTO t SELECT generate_series(1, 1000)")
+        server.crash()
+        db.close()
+        with server.connect() as db:
+            db.execute("INSERT INTO t VALUES (1)")
+            assert value(db, "SELECT count(*) FROM t") == 1

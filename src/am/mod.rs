@@ -23,7 +23,6 @@ pub use slot::store_row;
 
 use crate::compat;
 use crate::storage::table::Table;
-use crate::storage::values::ColumnType;
 
 pub fn routine() -> &'static pg_sys::TableAmRoutine {
     static ROUTINE: LazyLock<pg_sys::TableAmRoutine> = LazyLock::new(|| pg_sys::TableAmRoutine {
@@ -113,12 +112,7 @@ unsafe fn attribute_indexes(set: *const pg_sys::Bitmapset, table: Table) -> Vec<
     let mut indexes = Vec::new();
     for number in numbers {
         match number {
-            0 => {
-                let attributes = table.attributes();
-                return (0..attributes.len())
-                    .filter(|&index| !ColumnType::of(&attributes[index]).is_dropped())
-                    .collect();
-            }
+            0 => return table.live_attribute_indexes(),
             1.. => indexes.push(number as usize - 1),
             _ => {}
         }

@@ -14,7 +14,6 @@ use crate::storage::meta::Meta;
 use crate::storage::scan::Batch;
 use crate::storage::span::Content;
 use crate::storage::table::Table;
-use crate::storage::values::ColumnType;
 use crate::storage::visibility::Viewer;
 use crate::storage::{TableScan, write};
 
@@ -124,11 +123,8 @@ fn column_sizes(
     (name!(attnum, i16), name!(encodings, Vec<String>), name!(raw_bytes, i64), name!(stored_bytes, i64)),
 > {
     let columns = with_table(table, Need::AllRows, pg_sys::AccessShareLock, |table| {
-        let is_live = |&index: &usize| !ColumnType::of(&table.attributes()[index]).is_dropped();
-        let mut columns: Vec<_> = (0..table.attributes().len())
-            .filter(is_live)
-            .map(|index| (index, BTreeSet::new(), 0, 0))
-            .collect();
+        let mut columns: Vec<_> =
+            table.live_attribute_indexes().into_iter().map(|index| (index, BTreeSet::new(), 0, 0)).collect();
         for batch in batches(table) {
             let Content::Stripe { stripe, .. } = batch.span.content else { continue };
             for (index, encodings, raw_bytes, stored_bytes) in &mut columns {

@@ -106,6 +106,9 @@ impl Node {
         loop {
             let batch = in_context(self.run_context, || run.query.next_batch(&mut run.host));
             run.host.pause();
+            if batch.as_ref().is_err_and(|error| sqlstate(error) == PgSqlErrorCode::ERRCODE_DATA_CORRUPTED) {
+                run.host.sources.iter().for_each(super::source::Source::locate_damage);
+            }
             match batch.unwrap_or_else(|error| report(error)) {
                 Some(batch) if batch.row_count == 0 => {}
                 Some(batch) => {
@@ -240,10 +243,9 @@ pub fn in_context<R>(context: MemoryContext, work: impl FnOnce() -> R) -> R {
     result
 }
 
-pub fn report(error: impl Into<Error>) -> ! {
+fn sqlstate(error: &Error) -> PgSqlErrorCode {
     use pgcolumnar_engine::vector::EvalError;
-    let error = error.into();
-    let code = match &error {
+    match error {
         Error::FloatOverflow | Error::NumericOverflow => PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
         Error::IntervalOverflow => PgSqlErrorCode::ERRCODE_DATETIME_FIELD_OVERFLOW,
         Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
@@ -251,7 +253,11 @@ pub fn report(error: impl Into<Error>) -> ! {
         }
         Error::Eval(EvalError::Damaged | EvalError::Format(_)) => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,
         _ => PgSqlErrorCode::ERRCODE_INTERNAL_ERROR,
-    };
-    ErrorReport::new(code, error.to_string(), function_name!()).report(PgLogLevel::ERROR);
+    }
+}
+
+pub fn report(error: impl Into<Error>) -> ! {
+    let error = error.into();
+    ErrorReport::new(sqlstate(&error), error.to_string(), function_name!()).report(PgLogLevel::ERROR);
     unreachable!("an error does not return")
 }

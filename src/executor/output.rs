@@ -25,7 +25,6 @@ pub struct Output {
     copies: Vec<(usize, usize)>,
     /// The access method's own slot, when a system column is needed that only it can give.
     table_slot: *mut TupleTableSlot,
-    last_table_attribute: i32,
     /// `BATCH_ROWS` for each column.
     values: Vec<Datum>,
     nulls: Vec<bool>,
@@ -41,7 +40,7 @@ impl Output {
     pub unsafe fn new(state: *mut CustomScanState) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
-            let scan = &(*state).ss;
+            let scan = (*state).ss;
             let (plan, slot, relation) =
                 (&*scan.ps.plan, &mut *scan.ss_ScanTupleSlot, scan.ss_currentRelation);
             let attributes = compat::storage::attributes(slot.tts_tupleDescriptor);
@@ -55,11 +54,10 @@ impl Output {
             } else {
                 numbers.iter().copied().filter(|&number| number > 0).collect()
             };
-            let last_table_attribute = columns.last().map_or(0, |&number| number.into());
             let is_in_any_slot = |&number: &i16| number >= 0 || number == ROW_NUMBER || number == TABLE_OID;
             let mut table_slot = ptr::null_mut();
             if !numbers.iter().all(is_in_any_slot) {
-                table_slot = pg_sys::table_slot_create(relation, &raw mut (*scan.ps.state).es_tupleTable);
+                table_slot = super::row_mode::table_slot(&mut (*state).ss);
                 columns.clear();
             }
 
@@ -98,7 +96,6 @@ impl Output {
                 is_direct,
                 copies,
                 table_slot,
-                last_table_attribute,
                 values: filled(types.len() * BATCH_ROWS, Datum::null()),
                 nulls: filled(types.len() * BATCH_ROWS, true),
                 types,
@@ -167,8 +164,6 @@ impl Output {
                 if !self.table_slot.is_null() {
                     slot = self.table_slot;
                     am::store_row(slot, scan.ss_currentRelation, number as u64);
-                    // The node's expressions were compiled for a slot whose values are all there.
-                    pg_sys::slot_getsomeattrs(slot, self.last_table_attribute);
                 }
             }
             if self.is_direct { Some(filled) } else { evaluate(&mut scan.ps, slot) }

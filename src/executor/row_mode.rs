@@ -7,6 +7,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomScanState, ScanDirection, ScanState, TupleTableSlot};
 
 use super::callbacks::node_of;
+use super::node::in_context;
 use crate::compat;
 use crate::planner::nodes::expression_list;
 use crate::planner::step::Conditions;
@@ -19,6 +20,21 @@ pub struct RowMode {
     rows_to_skip: u64,
 }
 
+/// Makes a slot of the access method's, and compiles the node's expressions again so that they can read it.
+/// PostgreSQL has compiled them for a virtual slot.
+///
+/// # Safety
+/// `scan` is an initialized scan of a table.
+pub unsafe fn table_slot(scan: &mut ScanState) -> *mut TupleTableSlot {
+    // SAFETY: by the caller's promise.
+    in_context(unsafe { (*scan.ps.state).es_query_cxt }, || unsafe {
+        scan.ps.scanopsfixed = false;
+        scan.ps.qual = pg_sys::ExecInitQual((*scan.ps.plan).qual, &raw mut scan.ps);
+        pg_sys::ExecAssignProjectionInfo(&raw mut scan.ps, (*scan.ss_currentRelation).rd_att);
+        pg_sys::table_slot_create(scan.ss_currentRelation, &raw mut (*scan.ps.state).es_tupleTable)
+    })
+}
+
 impl RowMode {
     /// From here on the node's scan tuple is in the access method's own slot.
     ///
@@ -29,8 +45,7 @@ impl RowMode {
         unsafe {
             let scan = &mut (*state).ss;
             let conditions = expression_list(&Conditions::of_plan(&*scan.ps.plan.cast()).native);
-            scan.ss_ScanTupleSlot =
-                pg_sys::table_slot_create(scan.ss_currentRelation, &raw mut (*scan.ps.state).es_tupleTable);
+            scan.ss_ScanTupleSlot = table_slot(scan);
             let native_conditions = pg_sys::ExecInitQual(conditions, &raw mut scan.ps);
             Self { state: scan, native_conditions, scan: ptr::null_mut(), rows_to_skip }
         }
@@ -79,8 +94,6 @@ impl RowMode {
     fn passes(&self, slot: *mut TupleTableSlot) -> bool {
         // SAFETY: by `new`'s contract; the slot holds a row of the table.
         unsafe {
-            // The node's expressions were compiled for a slot whose values are all there.
-            pg_sys::slot_getallattrs(slot);
             let context = (*self.state).ps.ps_ExprContext;
             (*context).ecxt_scantuple = slot;
             pg_sys::ExecQualAndReset(self.native_conditions, context)

@@ -10,7 +10,9 @@ use pgrx::pg_sys::{self, PlanState, Relation};
 
 use super::node::{in_context, report};
 use crate::compat;
+use crate::storage::maintain::verify::verify_columns;
 use crate::storage::values::{ColumnType, missing_value};
+use crate::storage::visibility::Viewer;
 use crate::storage::{self, SharedCursor, StripePiece, TableScan, TailPiece};
 
 /// The attribute number of `ctid`, which the engine carries as the row's number.
@@ -34,11 +36,23 @@ impl Source {
             Self::Empty => None,
         }
     }
+
+    /// The engine does not know where its bytes came from. This raises an error that does, if it can.
+    pub fn locate_damage(&self) {
+        let Self::Tables(tables) = self else { return };
+        let stored = tables.columns.iter().filter_map(|&number| usize::try_from(number - 1).ok());
+        for &relation in tables.begun.iter().rev() {
+            // SAFETY: by the contract of `Tables::new`.
+            let viewer = unsafe { Viewer::new(storage::table::Table::new(relation), tables.snapshot) };
+            verify_columns(viewer, &stored.clone().collect::<Vec<_>>());
+        }
+    }
 }
 
 /// The same attributes of one columnar table after another.
 pub struct Tables {
     pending: VecDeque<Relation>,
+    begun: Vec<Relation>,
     current: Option<(Relation, TableScan)>,
     columns: Rc<[i16]>,
     snapshot: pg_sys::Snapshot,
@@ -55,7 +69,14 @@ impl Tables {
         snapshot: pg_sys::Snapshot,
         cursor: *const SharedCursor,
     ) -> Self {
-        Self { pending: relations, current: None, columns: columns.into(), snapshot, cursor }
+        Self {
+            pending: relations,
+            begun: Vec::new(),
+            current: None,
+            columns: columns.into(),
+            snapshot,
+            cursor,
+        }
     }
 
     fn next_piece(&mut self) -> Option<Piece> {
@@ -78,6 +99,7 @@ impl Tables {
                     TableScan::begin_shared(relation, self.snapshot, self.cursor)
                 }
             };
+            self.begun.push(relation);
             self.current = Some((relation, scan));
         }
     }

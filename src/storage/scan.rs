@@ -227,11 +227,6 @@ impl StripePiece {
     pub fn row_number(&self, position: usize) -> u64 {
         self.stripe.row_number(self.table, position)
     }
-
-    /// The block to name if the stripe's bytes turn out to be damaged.
-    pub fn block(&self) -> u32 {
-        self.stripe.address().block
-    }
 }
 
 /// Visible rows only.

@@ -49,6 +49,12 @@ impl Table {
         unsafe { compat::storage::attributes(self.descriptor()) }
     }
 
+    /// The indexes of the attributes that have not been dropped.
+    pub fn live_attribute_indexes(self) -> Vec<usize> {
+        let attributes = self.attributes();
+        (0..attributes.len()).filter(|&index| !attributes[index].attisdropped).collect()
+    }
+
     pub fn block_count(self) -> u32 {
         // SAFETY: the relation is open.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation(), pg_sys::ForkNumber::MAIN_FORKNUM) }

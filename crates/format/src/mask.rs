@@ -42,7 +42,7 @@ impl RowMask {
     }
 
     pub fn count(&self) -> usize {
-        crate::kernel::vectorized!(_ => crate::kernel::bitmap::count(&self.words))
+        crate::kernel::bitmap::count(&self.words)
     }
 
     #[inline]

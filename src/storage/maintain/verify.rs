@@ -5,7 +5,6 @@ use crate::storage::meta::Meta;
 use crate::storage::scan::TAIL_PAGES_PER_SPAN;
 use crate::storage::span::{Content, Span};
 use crate::storage::state::States;
-use crate::storage::table::Table;
 use crate::storage::tree::ALL_KEYS;
 use crate::storage::values::ColumnType;
 use crate::storage::visibility::Viewer;
@@ -27,6 +26,7 @@ pub fn verify(viewer: Viewer, is_still: bool) {
         pgrx::check_for_interrupts!();
     }
 
+    let attribute_indexes = table.live_attribute_indexes();
     for span in Span::iter(table, ALL_KEYS, TAIL_PAGES_PER_SPAN) {
         if is_still && span.rows.end > meta.next_row.get() {
             table.damaged(0, "its next row number is already in use");
@@ -45,14 +45,20 @@ pub fn verify(viewer: Viewer, is_still: bool) {
             }
             _ => {}
         }
-        verify_rows(table, &span, viewer);
-        span.forget_decoded();
+        verify_rows(&span, viewer, &attribute_indexes);
     }
 }
 
+/// Reads the visible values of some columns, whose indexes ascend.
+pub fn verify_columns(viewer: Viewer, attribute_indexes: &[usize]) {
+    let end = Meta::read(viewer.table()).map_or(0, |meta| meta.next_row.get());
+    Span::iter(viewer.table(), 0..end, TAIL_PAGES_PER_SPAN)
+        .for_each(|span| verify_rows(&span, viewer, attribute_indexes));
+}
+
 /// Only the visible rows: an aborted transaction's may have columns that never came to be.
-fn verify_rows(table: Table, span: &Span, viewer: Viewer) {
-    let hidden = viewer.hidden(span);
+fn verify_rows(span: &Span, viewer: Viewer, attribute_indexes: &[usize]) {
+    let (table, hidden) = (span.table, viewer.hidden(span));
     let types: Vec<_> = table.attributes().iter().map(ColumnType::of).collect();
     for position in span.positions().filter(|&position| !hidden.contains(position)) {
         pgrx::check_for_interrupts!();
@@ -61,10 +67,11 @@ fn verify_rows(table: Table, span: &Span, viewer: Viewer) {
             table.damaged(data.block(), "a row has a number outside its range");
         }
         span.origin(position);
-        data.visit(table, (0..types.len()).filter(|&index| !types[index].is_dropped()), |index, value| {
+        data.visit(table, attribute_indexes.iter().copied(), |index, value| {
             if !types[index].accepts(value) {
                 table.damaged(data.block(), format_args!("a value does not fit column {}", index + 1));
             }
         });
     }
+    span.forget_decoded();
 }
