@@ -246,7 +246,8 @@ fn write_key<'a>(inputs: impl Iterator<Item = Value<'a>>, key: &mut Vec<u8>) -> 
     true
 }
 
-/// Copies an expression, with a column of the scan slot in place of each input. `inputs` points at their slice.
+/// Copies an expression, with a column of the scan slot in place of each input.
+/// `inputs` points at their slice.
 #[pg_guard]
 unsafe extern "C-unwind" fn replace_inputs(node: *mut Node, inputs: *mut c_void) -> *mut Node {
     // SAFETY: the node is an expression or null, and the caller passes the slice.

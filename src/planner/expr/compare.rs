@@ -91,7 +91,7 @@ pub fn quantified(
         }
         return Some(if any { found } else { Expr::boolean(Operator::Not, vec![found]) });
     }
-    // PostgreSQL evaluates the value once and every element, whereas this repeats the one and skips the others.
+    // PostgreSQL evaluates the value once and every element; this repeats the one and may skip the others.
     if elements.len() > MAX_SPELT_OUT || value.is_volatile() || elements.iter().any(Expr::can_fail) {
         return None;
     }

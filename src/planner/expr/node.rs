@@ -140,7 +140,7 @@ impl Node {
     }
 
     pub fn kind(&self) -> Kind<'_> {
-        // SAFETY: each cast is to the struct that the tag names, and the fields that it reads are expressions.
+        // SAFETY: each cast is to the struct that the tag names, whose fields here are expressions.
         unsafe {
             let operator_call = |operator, function, collation, args| {
                 let function = if function == Oid::INVALID { pg_sys::get_opcode(operator) } else { function };

@@ -1,4 +1,4 @@
-//! Keeps the strings that `CASE` and its kin choose among as dictionary codes, so that grouping need not hash them.
+//! Keeps the strings that `CASE` and its kin choose among as codes, so that grouping need not hash them.
 
 use std::sync::Arc;
 

@@ -120,7 +120,8 @@ impl LikePattern {
     }
 }
 
-/// The entries in which `literal` starts, by one search through all their bytes. It may end in the next entry.
+/// The entries in which `literal` starts, by one search through all their bytes.
+/// It may end in the next entry.
 fn entries_containing(entries: &Entries, literal: &Finder<'_>) -> Bitmap {
     let mut found = Bitmap::EMPTY;
     let mut next = 0;

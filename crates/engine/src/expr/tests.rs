@@ -75,15 +75,19 @@ proptest! {
         ty in prop::sample::select(vec![Int16, Int32, Int64]),
     ) {
         let (least, greatest) = ty.word_range();
-        let pairs: Vec<_> = pairs.iter().map(|(a, b)| (*a.clamp(&least, &greatest), *b.clamp(&least, &greatest))).collect();
+        let pairs: Vec<_> = pairs.iter()
+            .map(|(a, b)| (*a.clamp(&least, &greatest), *b.clamp(&least, &greatest))).collect();
         let columns = [words(pairs.iter().map(|pair| pair.0)), words(pairs.iter().map(|pair| pair.1))];
-        let functions = [Function::Add, Function::Subtract, Function::Multiply, Function::Divide, Function::Modulo];
-        let exact = [i128::checked_add, i128::checked_sub, i128::checked_mul, i128::checked_div, i128::checked_rem];
+        let functions =
+            [Function::Add, Function::Subtract, Function::Multiply, Function::Divide, Function::Modulo];
+        let exact =
+            [i128::checked_add, i128::checked_sub, i128::checked_mul, i128::checked_div, i128::checked_rem];
         for (function, exact) in functions.into_iter().zip(exact) {
             let expr = call(function, ty, vec![Expr::column(0, ty), Expr::column(1, ty)]);
             let (results, _) = evaluate(&expr, &columns, Bitmap::first(pairs.len()));
             for (&(a, b), result) in pairs.iter().zip(results) {
-                let expected = exact(a.into(), b.into()).filter(|word| (least.into()..=greatest.into()).contains(word));
+                let expected = exact(a.into(), b.into())
+                    .filter(|word| (least.into()..=greatest.into()).contains(word));
                 prop_assert_eq!(&result, &expected.map_or(Scalar::Null, |word| Scalar::Word(word as i64)));
                 let bounds = |column| Some([(a.min(0), a.max(0)), (b, b)][column]);
                 let (low, high) = expr.bounds(&bounds);
@@ -96,7 +100,10 @@ proptest! {
     }
 
     #[test]
-    fn like_agrees_with_its_definition(pattern in "[ab%_é]{0,6}", texts in prop::collection::hash_set("[abé]{0,6}", 1..40)) {
+    fn like_agrees_with_its_definition(
+        pattern in "[ab%_é]{0,6}",
+        texts in prop::collection::hash_set("[abé]{0,6}", 1..40),
+    ) {
         let texts: Vec<String> = texts.into_iter().collect();
         let compiled = Arc::new(LikePattern::new(pattern.as_bytes(), Encoding::Utf8).unwrap());
         let expr = Expr::boolean(Operator::Like(Arc::clone(&compiled)), vec![Expr::column(0, Text)]);
@@ -106,7 +113,8 @@ proptest! {
             let expected = like_by_recursion(&Vec::from_iter(pattern.chars()), &Vec::from_iter(text.chars()));
             prop_assert_eq!(result, Scalar::Word(expected.into()), "{}", text);
             let has_prefix = text.as_bytes().starts_with(compiled.prefix());
-            let prefix_is_sound = if expected { has_prefix } else { !(has_prefix && compiled.is_prefix_only()) };
+            let prefix_is_sound =
+                if expected { has_prefix } else { !(has_prefix && compiled.is_prefix_only()) };
             prop_assert!(prefix_is_sound);
         }
     }

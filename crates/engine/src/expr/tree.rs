@@ -168,7 +168,10 @@ impl Expr {
 
     /// Whether ordinary rows go to the host, so that more threads gain little.
     pub fn needs_host(&self) -> bool {
-        self.any(&mut |part| matches!(part.op, Operator::Host { volatile, .. } if volatile || !part.columns().is_empty()))
+        self.any(&mut |part| match part.op {
+            Operator::Host { volatile, .. } => volatile || !part.columns().is_empty(),
+            _ => false,
+        })
     }
 
     /// Whether it must be evaluated exactly once for each row.

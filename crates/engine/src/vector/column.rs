@@ -237,11 +237,6 @@ impl Vector {
         Ok(())
     }
 
-    /// Declares that the rows just written are all the same.
-    pub fn mark_constant(&mut self) {
-        self.constant = true;
-    }
-
     #[inline]
     pub fn nulls_mut(&mut self) -> &mut Bitmap {
         &mut self.nulls

@@ -38,7 +38,10 @@ impl Regex {
 
     /// For `substring`, whose result is NULL if the first group takes no part in the match.
     pub fn for_extracting(pattern: &str) -> Option<Self> {
-        let is_optional_group = |part: &Syntax| matches!(part, Syntax::Repeat { inner, .. } if matches!(**inner, Syntax::Capture(..)));
+        let is_optional_group = |part: &Syntax| match part {
+            Syntax::Repeat { inner, .. } => matches!(**inner, Syntax::Capture(..)),
+            _ => false,
+        };
         Self::chained(syntax::parse(pattern, false).filter(|parsed| !parsed.syntax.any(is_optional_group))?)
     }
 
