@@ -8,7 +8,7 @@ import pytest
 
 from harness.cluster import Cluster, value
 from harness.tables import LAYOUTS, check_tables, fill
-from harness.twins import Twins
+from harness.twins import METHODS, Twins
 
 
 def write_tables(twins):
@@ -33,10 +33,20 @@ def test_upgrade(installation, mode):
         with Twins.in_new_schema(old) as twins:
             write_tables(twins)
             old_version = twins.heap.info.server_version
+        # Recent minor releases give every column, heap's too, an option that a new major from before them
+        # refuses to restore. The tables here set no column option of their own.
+        for database in "postgres", *METHODS:
+            old.execute(
+                "UPDATE pg_attribute SET attoptions = NULL WHERE attoptions IS NOT NULL", database=database
+            )
         old.stop()
         new.initialize()
         directories = f"--old-bindir={old_installation.bin} --old-datadir={old.data} --new-datadir={new.data}"
-        new.run("pg_upgrade", f"--{mode}", "--no-sync", *directories.split())
+        try:
+            new.run("pg_upgrade", f"--{mode}", "--no-sync", *directories.split())
+        finally:
+            for log in new.data.glob("pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log"):
+                print(log.read_text()[-1500:])
         new.start()
 
         twins = twins.connect(new)
