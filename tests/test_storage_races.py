@@ -155,3 +155,30 @@ def test_a_crash_during_a_table_s_first_write_leaves_it_empty(installation):
         with server.connect() as db:
             db.execute("INSERT INTO t VALUES (1)")
             assert value(db, "SELECT count(*) FROM t") == 1
+
+
+def test_a_bulk_change_that_fails_in_a_savepoint_lets_go_of_the_file(twins):
+    failing = "DELETE FROM t WHERE 1 / (90 - id) >= 0"
+    twins.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t SELECT generate_series(1, 100)")
+    twins.run("BEGIN", "SAVEPOINT s", "TRUNCATE t", "INSERT INTO t SELECT generate_series(1, 100)")
+    twins.fails(failing, "22012")
+    twins.run("ROLLBACK TO s", "SET enable_seqscan = off", "DELETE FROM t WHERE id = 5", "TABLE t", "COMMIT")
+
+    twins.run("BEGIN", "SAVEPOINT s")
+    twins.fails(failing, "22012")
+    twins.run("ROLLBACK TO s")
+    twins.connect().run("VACUUM FULL t")
+    twins.run("DELETE FROM t WHERE id = 6", "COMMIT", "TABLE t")
+
+
+def test_ending_a_session_during_its_first_load_is_no_crash(cluster, db):
+    db.execute("CREATE TABLE t (a text, b text, c text)")
+    table = value(db, "SELECT current_schema() || '.t'")
+    load = f"INSERT INTO {table} SELECT v, v, v FROM generate_series(1, 20000) g, md5(g::text) v"
+    for pause in range(10, 100, 10):
+        with cluster.connect(db.info.dbname) as victim, ThreadPoolExecutor(1) as pool:
+            pid = victim.info.backend_pid
+            statement = pool.submit(victim.execute, f"BEGIN; {load}; SELECT pg_sleep(60)")
+            db.execute(f"SELECT pg_sleep({pause / 1000}), pg_terminate_backend({pid})")
+            assert statement.exception()
+    assert value(db, "SELECT count(*) FROM t") == 0

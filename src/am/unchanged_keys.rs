@@ -11,6 +11,9 @@ use crate::compat;
 use crate::storage::row_tid;
 use crate::storage::table::{self, Table};
 
+/// Well below the third of a page that a btree allows. It judges larger entries itself.
+const ENTRY_SIZE_LIMIT: usize = pg_sys::BLCKSZ as usize / 4;
+
 /// Enters `row` into every index, if all are plain btrees and `is_unchanged` holds for their columns.
 ///
 /// # Safety
@@ -101,7 +104,10 @@ unsafe fn add_to_leaf(table: Table, index: Relation, entry: pg_sys::IndexTuple) 
         };
         let mut offset = pg_sys::_bt_binsrch_insert(index, &mut search);
         let page = pg_sys::BufferGetPage(buffer);
-        let fits = (*key).heapkeyspace && search.postingoff == 0 && pg_sys::PageGetFreeSpace(page) >= size;
+        let fits = size <= ENTRY_SIZE_LIMIT
+            && (*key).heapkeyspace
+            && search.postingoff == 0
+            && pg_sys::PageGetFreeSpace(page) >= size;
         if fits {
             let needs_wal = table::needs_wal(index);
             pg_sys::CritSectionCount += 1;

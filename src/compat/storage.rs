@@ -82,6 +82,13 @@ pub unsafe fn unlock_buffer(buffer: pg_sys::Buffer, unpins: bool) {
 }
 
 #[inline]
+pub unsafe fn page_lsn(page: *const pg_sys::PageHeaderData) -> pg_sys::XLogRecPtr {
+    // SAFETY: see the module.
+    let position = unsafe { (*page).pd_lsn };
+    u64::from(position.xlogid) << 32 | u64::from(position.xrecoff)
+}
+
+#[inline]
 pub unsafe fn set_page_lsn(page: *mut pg_sys::PageHeaderData, position: pg_sys::XLogRecPtr) {
     // SAFETY: see the module.
     unsafe {

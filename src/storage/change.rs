@@ -3,9 +3,11 @@
 //! The records are PostgreSQL's generic ones, which any server replays without this library. They are
 //! built by hand because `GenericXLog` copies and compares whole pages, too slow for every row.
 
+use std::sync::LazyLock;
+
 use pgrx::pg_sys;
 
-use super::page::{AHEAD_OFFSET, BODY_OFFSET, PAGE_SIZE, Page, PageImage, Stored, address};
+use super::page::{AHEAD_OFFSET, BODY_OFFSET, PAGE_SIZE, Page, PageImage, PageKind, Stored, address};
 use super::table::Table;
 use super::xid::FullXid;
 use crate::compat;
@@ -34,7 +36,9 @@ impl Change {
     #[inline]
     pub fn apply_ahead_of_wal(self, page: &mut Page) {
         match self {
-            Self::Patch(fragments) if page.table().needs_wal() => {
+            // A copy of the page may keep these changes, and only the images after each checkpoint replace it.
+            // SAFETY: only this thread touches the setting.
+            Self::Patch(fragments) if page.table().needs_wal() && unsafe { pg_sys::fullPageWrites } => {
                 // SAFETY: the page is write-locked, and borrowed mutably so that nothing views it.
                 let bytes = unsafe { page.raw().1.as_mut() };
                 patch(bytes, &fragments);
@@ -86,6 +90,7 @@ impl<'a> Patch<'a> {
 pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) -> Option<pg_sys::XLogRecPtr> {
     const { assert!(N <= pg_sys::XLR_NORMAL_MAX_BLOCK_ID as usize) };
     let needs_wal = changes[0].0.table().needs_wal();
+    let is_in_doubt = changes.each_ref().map(|(page, _)| needs_wal && may_be_ahead_elsewhere(page));
     // SAFETY: the pages are pinned and write-locked, and borrowed mutably so that nothing views them.
     // `Patch::put` checked every fragment's bounds. Nothing in the critical section allocates or panics.
     unsafe {
@@ -102,11 +107,12 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) -> Option<pg
             pg_sys::XLogBeginInsert();
             for (id, (page, change)) in (0..).zip(&mut changes) {
                 let was_ahead = std::mem::take(&mut page.raw().1.as_mut()[AHEAD_OFFSET]) != 0;
-                let force = if was_ahead || matches!(change, Change::Replace(_)) {
-                    pg_sys::REGBUF_FORCE_IMAGE
-                } else {
-                    0
-                };
+                let force =
+                    if was_ahead || is_in_doubt[usize::from(id)] || matches!(change, Change::Replace(_)) {
+                        pg_sys::REGBUF_FORCE_IMAGE
+                    } else {
+                        0
+                    };
                 pg_sys::XLogRegisterBuffer(id, page.raw().0, (pg_sys::REGBUF_STANDARD | force) as u8);
                 if let Change::Patch(fragments) = change {
                     pg_sys::XLogRegisterBufData(id, fragments.as_mut_ptr().cast(), fragments.len() as _);
@@ -121,6 +127,17 @@ pub fn apply<const N: usize>(mut changes: [(&mut Page, Change); N]) -> Option<pg
         pg_sys::CritSectionCount -= 1;
         position
     }
+}
+
+/// After a failover, the former primary may have a copy of the page with changes that it never logged.
+#[inline]
+fn may_be_ahead_elsewhere(page: &Page) -> bool {
+    // SAFETY: it only reads shared memory. Nothing is written before recovery has ended.
+    static RECOVERY_END: LazyLock<u64> =
+        LazyLock::new(|| unsafe { pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut()) });
+    // SAFETY: the page is locked.
+    page.has(PageKind::RowState.tag())
+        && unsafe { compat::storage::page_lsn(page.bytes().as_ptr().cast()) } <= *RECOVERY_END
 }
 
 /// Waits until a record that was logged is safe from a crash.

@@ -90,7 +90,7 @@ pub fn release() {
     }
 }
 
-/// For abort, which releases the pin, and makes the deferred changes meaningless.
+/// Call `release` first, unless the transaction aborts: that releases the pin, and voids the deferred changes.
 pub fn forget() {
     STREAK.take();
 }

@@ -7,6 +7,7 @@ mod checks;
 mod writer;
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
 pub use checks::Action;
 use hashbrown::HashMap;
@@ -33,7 +34,13 @@ struct Writers {
 }
 
 thread_local! {
-    static WRITERS: RefCell<Writers> = RefCell::default();
+    /// Never dropped: a process that exits in the middle of a write can no longer release what they hold.
+    static WRITERS: ManuallyDrop<RefCell<Writers>> = ManuallyDrop::default();
+}
+
+#[inline]
+fn with_writers<R>(action: impl FnOnce(&mut Writers) -> R) -> R {
+    WRITERS.with(|writers| action(&mut writers.borrow_mut()))
 }
 
 /// Stores a row and returns its number.
@@ -41,7 +48,7 @@ thread_local! {
 pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
     crate::budget::check_headroom();
     let oid = table.oid();
-    let row = WRITERS.with_borrow_mut(|writers| {
+    let row = with_writers(|writers| {
         let writer = writers.by_table.entry(oid).or_insert_with(|| Writer::new(origin));
         if writer.origin != origin {
             return None;
@@ -110,7 +117,8 @@ pub fn with_buffered_row<R>(
     row: u64,
     action: impl FnOnce(&StripeBuilder, usize) -> R,
 ) -> Option<R> {
-    WRITERS.with_borrow(|writers| {
+    WRITERS.with(|writers| {
+        let writers = writers.borrow();
         let (builder, position) = writers.by_table.get(&table.oid())?.buffered_row(row)?;
         Some(action(builder, position))
     })
@@ -119,14 +127,13 @@ pub fn with_buffered_row<R>(
 pub fn flush_table(table: Table) {
     streak::release();
     fetch::forget_last_stripe();
-    WRITERS
-        .with_borrow_mut(|writers| writers.by_table.get_mut(&table.oid()).map(|writer| writer.flush(table)));
+    with_writers(|writers| writers.by_table.get_mut(&table.oid()).map(|writer| writer.flush(table)));
 }
 
 /// Ends the table's writer, and packs the tail if that writer has made it long enough.
 pub fn finish_table(table: Table) {
     flush_table(table);
-    let writer = WRITERS.with_borrow_mut(|writers| writers.by_table.remove(&table.oid()));
+    let writer = with_writers(|writers| writers.by_table.remove(&table.oid()));
     if writer.is_some_and(|writer| writer.should_pack) {
         maintain::pack_recent(table);
     }
@@ -136,7 +143,7 @@ pub fn finish_table(table: Table) {
 pub fn finish_commands(first_cid: u32) {
     streak::release();
     let mut due = Vec::new();
-    WRITERS.with_borrow_mut(|writers| {
+    with_writers(|writers| {
         writers.by_table.retain(|&oid, writer| {
             let has_work = writer.has_buffer() || writer.should_pack;
             if has_work && writer.origin.cid >= first_cid {
@@ -152,7 +159,7 @@ pub fn finish_commands(first_cid: u32) {
 
 pub fn flush_all() {
     streak::release();
-    WRITERS.with_borrow_mut(|writers| {
+    with_writers(|writers| {
         for oid in writers.by_table.keys().copied().collect::<Vec<_>>() {
             writers.with_writer(oid, Writer::flush);
         }
@@ -162,9 +169,11 @@ pub fn flush_all() {
 /// Forgets the writers of the subtransactions from `first` on. Zero stands for the whole transaction.
 pub fn discard(first: pg_sys::SubTransactionId) {
     fetch::forget_last_stripe();
-    if first == 0 {
-        streak::forget();
+    if first != 0 {
+        // The leaf may have the parent's changes too, and its pin must not outlive the table's lock or file.
+        streak::release();
     }
+    streak::forget();
     WRITERS.with(|writers| {
         // A FATAL error in the middle of a write gets here without unwinding, and the process is ending.
         if let Ok(mut writers) = writers.try_borrow_mut() {
