@@ -178,6 +178,7 @@ impl<'a> ScanFeeder<'a> {
 
     /// Returns the morsel if a worker has something to do with it.
     fn advance(&mut self, mut morsel: Morsel, statistics: &mut ScanStatistics) -> Result<Option<Morsel>> {
+        statistics.rows_out += std::mem::take(&mut morsel.summarized_row_count) as u64;
         if let Some(row_count) = morsel.output_row_count {
             statistics.rows_out += row_count as u64;
             if self.plan.deferred.is_empty() {

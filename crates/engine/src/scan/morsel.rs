@@ -10,6 +10,7 @@ use super::entries::CompressedEntries;
 use super::is_worth_decoding;
 use super::prune::Verdict;
 use super::source::StripeSource;
+use super::summary::Correction;
 use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -38,6 +39,9 @@ pub struct Morsel {
     pub threshold: Option<Expr>,
     /// What stands for the groups that need not be read.
     pub summaries: Vec<Summary>,
+    pub correction: Option<Correction>,
+    /// Not yet counted in the scan's statistics.
+    pub summarized_row_count: usize,
     /// Set once the rows have gone to the sink.
     pub output_row_count: Option<usize>,
 }
@@ -186,6 +190,8 @@ impl Morsel {
             is_loaded: !is_stripe,
             threshold: None,
             summaries: Vec::new(),
+            correction: None,
+            summarized_row_count: 0,
             output_row_count: None,
         }
     }

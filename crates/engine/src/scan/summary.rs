@@ -38,7 +38,7 @@ pub fn summarize(
         if let Some(facts) = facts.collect() {
             let row_count = source.stripe.row_count();
             source.statistics.groups_from_metadata += morsel.groups.drain(..).len() as u64;
-            source.statistics.rows_out += row_count as u64;
+            morsel.summarized_row_count += row_count;
             morsel.summaries.push(Summary { row_count, facts });
             return Ok(());
         }
@@ -59,6 +59,43 @@ pub fn summarize(
             })?;
         }
     }
+    // Correcting sums is the one part that takes long enough to be worth a helper.
+    let is_slow =
+        |group: &Group| !group.selection.is_empty() && needs.iter().any(|&(_, need)| need == Need::Sum);
+    let mut later = vec![None; row_counts.len()];
+    for group in morsel.groups.iter().filter(|group| is_slow(group)) {
+        later[group.index] = row_counts[group.index].take();
+    }
+    let is_whole = |group: &&Group| group.selection.is_empty();
+    let (group_count, whole_count) = (morsel.groups.len(), morsel.groups.iter().filter(is_whole).count());
+    replace_groups(morsel, needs, types, &row_counts)?;
+    let from_metadata = whole_count - morsel.groups.iter().filter(is_whole).count();
+    source.statistics.groups_from_metadata += from_metadata as u64;
+    source.statistics.groups_read += (group_count - morsel.groups.len() - from_metadata) as u64;
+    morsel.correction =
+        later.iter().any(Option::is_some).then(|| Correction { needs: needs.to_vec(), row_counts: later });
+    Ok(())
+}
+
+/// The part of [`summarize`] that is left to a worker. The chunks have been read.
+pub struct Correction {
+    needs: Vec<(usize, Need)>,
+    row_counts: Vec<Option<usize>>,
+}
+
+impl Correction {
+    pub fn apply(&self, morsel: &mut Morsel, types: &[LogicalType]) -> Result<()> {
+        replace_groups(morsel, &self.needs, types, &self.row_counts)
+    }
+}
+
+/// Tries the groups that have a row count.
+fn replace_groups(
+    morsel: &mut Morsel,
+    needs: &[(usize, Need)],
+    types: &[LogicalType],
+    row_counts: &[Option<usize>],
+) -> Result<()> {
     let mut left_out = Vec::new();
     for group in std::mem::take(&mut morsel.groups) {
         let Some(row_count) = row_counts[group.index] else {
@@ -75,9 +112,7 @@ pub fn summarize(
             morsel.groups.push(group);
             continue;
         };
-        source.statistics.groups_from_metadata += u64::from(group.selection.is_empty());
-        source.statistics.groups_read += u64::from(!group.selection.is_empty());
-        source.statistics.rows_out += row_count as u64;
+        morsel.summarized_row_count += row_count;
         morsel.summaries.push(Summary { row_count, facts });
     }
     Ok(())

@@ -101,6 +101,9 @@ pub fn read(
 
 impl Worker<Morsel> for ScanWorker<'_> {
     fn work(&mut self, mut morsel: Morsel, host: &dyn expr::Host) -> Result<Option<Morsel>> {
+        if let Some(correction) = morsel.correction.take() {
+            correction.apply(&mut morsel, &self.plan.types)?;
+        }
         if let Some(consumer) = &mut self.consumer {
             morsel.summaries.drain(..).try_for_each(|summary| consumer.absorb(&summary))?;
         }
