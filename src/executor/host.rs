@@ -52,6 +52,11 @@ impl Host {
 }
 
 impl expr::Host for Host {
+    fn check_stop(&self) -> Result<(), EvalError> {
+        pg_sys::check_for_interrupts!();
+        Ok(())
+    }
+
     fn call(
         &self,
         call: HostCall,

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -135,6 +135,7 @@ struct Shared<T> {
     changed: Condvar,
     /// Lets a thread watch for a change without the lock.
     change_count: AtomicU64,
+    has_failed: AtomicBool,
 }
 
 impl<T> Stop for Shared<T> {
@@ -159,7 +160,12 @@ impl<T> Shared<T> {
             is_closed: false,
             error: None,
         };
-        Self { state: Mutex::new(state), changed: Condvar::new(), change_count: AtomicU64::new(0) }
+        Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            change_count: AtomicU64::new(0),
+            has_failed: AtomicBool::new(false),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State<T>> {
@@ -181,6 +187,7 @@ impl<T> Shared<T> {
         self.change(|state| {
             state.error.get_or_insert(error);
             state.calls.clear();
+            self.has_failed.store(true, Relaxed);
         });
     }
 
@@ -322,6 +329,10 @@ struct RemoteHost<'a, T> {
 }
 
 impl<T> expr::Host for RemoteHost<'_, T> {
+    fn check_stop(&self) -> std::result::Result<(), EvalError> {
+        if self.shared.has_failed.load(Relaxed) { Err(EvalError::Stopped) } else { Ok(()) }
+    }
+
     fn call(
         &self,
         call: HostCall,

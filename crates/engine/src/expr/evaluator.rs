@@ -18,6 +18,11 @@ pub trait Host {
         rows: &Bitmap,
         out: &mut Vector,
     ) -> Result<(), EvalError>;
+
+    /// Called between batches, since one task of costly expressions can outlast a user's patience.
+    fn check_stop(&self) -> Result<(), EvalError> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]

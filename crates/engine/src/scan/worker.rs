@@ -35,6 +35,7 @@ impl<'a> ScanWorker<'a> {
         let mut readers = self.plan.readers(&morsel.columns, &condition.columns);
         let mut batcher = Batcher::default();
         while let Some(row_count) = batcher.advance(&morsel.groups, |group| step.applies_to(group)) {
+            host.check_stop()?;
             read(
                 &mut readers,
                 Selection { groups: &morsel.groups, spans: &batcher.spans },
@@ -74,6 +75,7 @@ impl<'a> ScanWorker<'a> {
         let mut readers = plan.readers(&morsel.columns, &columns);
         let (mut batcher, mut total) = (Batcher::default(), 0);
         while let Some(row_count) = batcher.advance(&morsel.groups, |_| true) {
+            host.check_stop()?;
             let selection = Selection { groups: &morsel.groups, spans: &batcher.spans };
             read(&mut readers, selection, &mut self.vectors)?;
             if morsel.is_stripe && !plan.deferred.is_empty() {
