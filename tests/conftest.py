@@ -1,5 +1,7 @@
 """Fixtures. All tests share one server, unless they start their own with Cluster.temporary."""
 
+import re
+
 import pytest
 
 from harness.cluster import Cluster
@@ -8,6 +10,7 @@ from harness.tables import LAYOUTS
 from harness.twins import Twins
 
 INSTALLATION = pytest.StashKey()
+RECOVERY_NOISE = "not yet accepting|Consistent recovery"
 SETTINGS = {
     "fsync": "off",
     "autovacuum": "off",
@@ -42,7 +45,8 @@ def no_crash_or_leak(cluster):
     yield
     if trouble := cluster.new_trouble():
         cluster.wait_until_ready()
-        pytest.fail("\n".join([*trouble, "", cluster.read_log()[-3000:]]), pytrace=False)
+        log = [line for line in cluster.read_log().splitlines() if not re.search(RECOVERY_NOISE, line)]
+        pytest.fail("\n".join([*trouble, "", *log[-30:]]), pytrace=False)
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_out_of_memory(large, cluster, sql):
     expected = large.columnar.execute(sql).fetchall()
     large.columnar.execute("ROLLBACK")
     failures = 0
-    for spare_kilobytes in 256, 1024, 3000, 8000, 20_000:
+    for spare_kilobytes in 256, 1024, 3000, 5000, 8000, 12_000, 20_000, 30_000:
         victim = large.connect().columnar
         victim.execute("BEGIN; SELECT * FROM large LIMIT 0")
         status = Path(f"/proc/{victim.info.backend_pid}/status").read_text()

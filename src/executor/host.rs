@@ -54,6 +54,7 @@ impl Host {
 impl expr::Host for Host {
     fn check_stop(&self) -> Result<(), EvalError> {
         pg_sys::check_for_interrupts!();
+        budget::check_headroom();
         Ok(())
     }
 

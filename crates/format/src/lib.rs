@@ -22,7 +22,7 @@ mod head;
 mod kernel;
 mod layout;
 mod mask;
-mod memory;
+pub mod memory;
 pub mod numeric;
 mod probe;
 pub mod row;

@@ -13,7 +13,7 @@ pub use builder::{StripeBuilder, push_checked};
 pub use encode::Encoding;
 pub use layout::Status;
 use layout::{CMIN_COLUMN, ColumnEntry, HIDDEN_COLUMN_COUNT, Header, ROW_NUMBER_COLUMN, XMIN_COLUMN};
-use pgcolumnar_format::{ColumnCursor, ColumnHead, Error, SegmentSource, Value};
+use pgcolumnar_format::{ColumnCursor, ColumnHead, Error, SegmentSource, Value, memory};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::directory::StripeAddress;
@@ -248,7 +248,8 @@ impl Stripe {
             .then(|| {
                 self.row_offsets.get_or_init(|| {
                     let offset = |position| self.hidden_word(table, ROW_NUMBER_COLUMN, position);
-                    let offsets: Vec<_> = (0..self.row_count()).map(offset).collect();
+                    let offsets = memory::collect((0..self.row_count()).map(offset))
+                        .unwrap_or_else(|error| table.failed(self.address.block, error));
                     if !offsets.is_sorted_by(|a, b| a < b) {
                         table.damaged(self.address.block, "its row numbers are out of order");
                     }
@@ -304,9 +305,7 @@ struct Segment<'a> {
 impl Segment<'_> {
     fn head(&mut self) -> Result<ColumnHead, Error> {
         let size = self.stripe.columns[self.column].head_size.get() as usize;
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(size)?;
-        bytes.resize(size, 0);
+        let mut bytes = memory::filled(0, size)?;
         self.read(0, &mut bytes)?;
         let head = ColumnHead::parse(&bytes)?;
         if head.row_count() == self.stripe.row_count() { Ok(head) } else { Err(Error::Damaged("row count")) }

@@ -96,6 +96,9 @@ impl<V: TreeValue> Tree<V> {
         while !keys.is_empty() && found.len() < limit {
             let leaf = self.leaf(keys.start, Access::Read);
             let ranks = leaf.overlapping(&keys).take(limit - found.len());
+            found
+                .try_reserve(ranks.len())
+                .unwrap_or_else(|error| self.table.failed(V::ROOT_BLOCK, error.into()));
             found.extend(ranks.map(|rank| {
                 let entry = leaf.node.entry(rank);
                 let range = leaf.cut(entry, &keys);

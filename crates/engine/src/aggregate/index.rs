@@ -1,5 +1,7 @@
 //! Numbers the distinct tuples of integers that it is shown, densely and in order of appearance.
 
+use pgcolumnar_format::memory;
+
 use super::layout::Layout;
 use crate::cpu::{prefetch, vectorized, word_bounds};
 use crate::error::Result;
@@ -118,10 +120,10 @@ impl KeyIndex {
     }
 
     /// One field of every group.
-    pub fn field_values(&self, field: usize) -> Vec<i64> {
-        let (field, mut values) = (&self.layout.fields[field], vec![0; self.group_count()]);
+    pub fn field_values(&self, field: usize) -> Result<Vec<i64>> {
+        let (field, mut values) = (&self.layout.fields[field], memory::filled(0, self.group_count())?);
         field.unpack(&self.keys[field.word], &mut values);
-        values
+        Ok(values)
     }
 
     /// One field of some groups.

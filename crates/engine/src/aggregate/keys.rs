@@ -3,6 +3,8 @@
 //! Each key is two fields of the index: a word or a string's number, and a flag for NULL. A field that never
 //! varies takes no bits.
 
+use pgcolumnar_format::memory;
+
 use super::index::{Groups, KeyIndex, mix};
 use super::run::{RunReader, RunWriter};
 use super::strings::{NULL_ID, Strings};
@@ -123,21 +125,22 @@ impl<'a> Keys<'a> {
 
     /// Starts a run with the keys of all groups.
     pub fn export<'b>(&self, keeps_hashes: bool, bytes: &'b mut Vec<u8>) -> Result<RunWriter<'b>> {
-        let mut hashes = vec![0; self.index.group_count()];
+        let mut hashes = memory::filled(0, self.index.group_count())?;
         let mut unpacked = Vec::new();
         for (key, column) in self.columns.iter().enumerate() {
-            let (mut values, mut null_flags) = (self.index.field_values(key * 2), None);
+            let (mut values, mut null_flags) = (self.index.field_values(key * 2)?, None);
             if let Some(strings) = &column.strings {
                 for (hash, &id) in hashes.iter_mut().zip(&values) {
                     *hash = mix(*hash, strings.hash_of(id as usize).into());
                 }
                 if values.contains(&NULL_ID.into()) {
-                    null_flags = Some(values.iter().map(|&id| i64::from(id == NULL_ID.into())).collect());
+                    null_flags =
+                        Some(memory::collect(values.iter().map(|&id| i64::from(id == NULL_ID.into())))?);
                 }
             } else {
                 if column.filler.is_some() {
                     // Tables differ in their fillers, and NULL must hash alike in all of them.
-                    let flags = null_flags.insert(self.index.field_values(key * 2 + 1));
+                    let flags = null_flags.insert(self.index.field_values(key * 2 + 1)?);
                     values.iter_mut().zip(flags).for_each(|(value, flag)| *value &= *flag - 1);
                 }
                 hashes.iter_mut().zip(&values).for_each(|(hash, &value)| *hash = mix(*hash, value as u64));

@@ -211,7 +211,7 @@ impl MergeWorker<'_> {
         Ok(())
     }
 
-    fn sift(&self, slices: &mut [Slice<'_>]) {
+    fn sift(&self, slices: &mut [Slice<'_>]) -> Result<()> {
         let conditions = self.conditions.iter().chain(&self.threshold).map(|condition| &condition.expression);
         let limits = conditions
             .take_while(|condition| !condition.can_fail())
@@ -219,8 +219,9 @@ impl MergeWorker<'_> {
         if let (Some((state, least)), Some(block)) =
             (limits.max_by_key(|&(_, least)| least), self.blocks.first())
         {
-            sift(slices, block.runs[0].state_columns[state], least);
+            sift(slices, block.runs[0].state_columns[state], least)?;
         }
+        Ok(())
     }
 }
 
@@ -233,7 +234,7 @@ impl Worker<MergeTask> for MergeWorker<'_> {
             }
         }
         self.update_threshold()?;
-        self.sift(&mut slices);
+        self.sift(&mut slices)?;
         let mut table = Table::new(self.emitter.grouping)?;
         table.merge(&slices)?;
         let group_count = table.group_count() as u32;

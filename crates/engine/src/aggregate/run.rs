@@ -7,6 +7,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use pgcolumnar_format::memory;
+
 use crate::cpu::{prefetch, prefetch_ends, vectorized, word_bounds};
 use crate::error::Result;
 use crate::vector::BATCH_ROWS;
@@ -114,7 +116,7 @@ impl<'a> RunWriter<'a> {
             total += std::mem::replace(next, total);
         }
         offsets.push(total);
-        let mut order = vec![0; hashes.len()];
+        let mut order = memory::filled(0, hashes.len())?;
         for (group, &hash) in (0..).zip(hashes) {
             let next = &mut next[partition(hash)];
             order[*next as usize] = group;
@@ -158,11 +160,11 @@ impl<'a> RunWriter<'a> {
     }
 
     pub fn words_by<T>(&mut self, states: &[T], word: impl Fn(&T) -> i64) -> Result<()> {
-        self.words(&states.iter().map(word).collect::<Vec<_>>())
+        self.words(&memory::collect(states.iter().map(word))?)
     }
 
     pub fn strings<'s>(&mut self, string: impl Fn(usize) -> &'s [u8]) -> Result<()> {
-        let strings: Vec<&[u8]> = self.order.iter().map(|&group| string(group as usize)).collect();
+        let strings = memory::collect(self.order.iter().map(|&group| string(group as usize)))?;
         let total: usize = strings.iter().map(|string| string.len()).sum();
         let packing = Packing::of((0, total as i64));
         let start = extend(self.bytes, (strings.len() + 1) * packing.width)?;

@@ -3,9 +3,12 @@
 //! Adding up the partial counts by a few bits of the key's hash gives an upper bound for each group, without
 //! looking at any key. Rows whose bound is too low are left out of the merge.
 
+use pgcolumnar_format::memory;
+
 use super::grouping::Grouping;
 use super::output::Output;
 use super::run::{RunReader, Slice};
+use crate::error::Result;
 use crate::expr::{Comparison, Expr, Operator};
 use crate::plan::AggregateFunction;
 
@@ -37,14 +40,14 @@ pub fn least_row_count(condition: &Expr, grouping: &Grouping) -> Option<(usize, 
 }
 
 /// Selects the rows of the slices whose groups may reach `least` in the given column, if that is few of them.
-pub fn sift(slices: &mut [Slice<'_>], count_column: usize, least: i64) {
+pub fn sift(slices: &mut [Slice<'_>], count_column: usize, least: i64) -> Result<()> {
     let row_count: usize = slices.iter().map(Slice::row_count).sum();
     if row_count < FEWEST_ROWS {
-        return;
+        return Ok(());
     }
-    let mut counters = vec![0u8; (row_count * COUNTERS_PER_ROW).next_power_of_two()];
+    let mut counters = memory::filled(0u8, (row_count * COUNTERS_PER_ROW).next_power_of_two())?;
     let (mask, least) = (counters.len() - 1, least.min(u8::MAX.into()) as u8);
-    let mut positions = Vec::with_capacity(row_count);
+    let mut positions = memory::with_capacity(row_count)?;
     let mut reader = RunReader::new(slices);
     while let Some(count) = reader.next_batch() {
         let hashes = reader.hashes();
@@ -54,19 +57,20 @@ pub fn sift(slices: &mut [Slice<'_>], count_column: usize, least: i64) {
             *counter = (i64::from(*counter) + rows).min(u8::MAX.into()) as u8;
         }
     }
-    let (mut passed, mut passed_count) = (vec![0; row_count + 1], 0);
+    let (mut passed, mut passed_count) = (memory::filled(0, row_count + 1)?, 0);
     for (row, &position) in (0..).zip(&positions) {
         passed[passed_count] = row;
         passed_count += usize::from(counters[position as usize] >= least);
     }
     if passed_count > row_count / 2 {
-        return;
+        return Ok(());
     }
     let (mut passed, mut first) = (&passed[..passed_count], 0);
     for slice in slices {
         let end = first + slice.row_count() as u32;
         let (own, rest) = passed.split_at(passed.partition_point(|&row| row < end));
-        slice.select(own.iter().map(|row| row - first).collect());
+        slice.select(memory::collect(own.iter().map(|row| row - first))?);
         (passed, first) = (rest, end);
     }
+    Ok(())
 }

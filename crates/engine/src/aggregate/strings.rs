@@ -164,6 +164,7 @@ impl<'a> Strings<'a> {
     /// Numbers strings from runs, replacing their hashes in `ids`.
     pub fn number_borrowed(&mut self, strings: &[&'a [u8]], nulls: &Bitmap, ids: &mut [i64]) -> Result<()> {
         self.numbers.make_room(ids.len())?;
+        self.borrowed.try_reserve(ids.len())?;
         // Equal hashes are taken on trust at first, so that the strings can be fetched all at once.
         let (mut doubtful, mut doubtful_count) = ([0u16; BATCH_ROWS], 0);
         for (row, (id, &string)) in ids.iter_mut().zip(strings).enumerate() {

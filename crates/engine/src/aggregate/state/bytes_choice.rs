@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use pgcolumnar_format::numeric;
 
+use pgcolumnar_format::memory;
+
 use super::word_choice::{Extreme, read_absent};
 use super::{Groups, Rows, Rule, RunReader, RunWriter, grow};
 use crate::cpu::word_bounds;
@@ -131,7 +133,7 @@ impl BytesChoice {
     ) -> Result<()> {
         self.settle()?;
         if self.offers.0 != dictionary.id() {
-            self.offers = (dictionary.id(), vec![u32::MAX; dictionary.len()]);
+            self.offers = (dictionary.id(), memory::filled(u32::MAX, dictionary.len())?);
         }
         if is_worth_decoding(dictionary.len(), dictionary.row_count()) {
             dictionary.entries()?;

@@ -1,5 +1,7 @@
 //! Sums and averages of intervals, whose three parts add up separately.
 
+use pgcolumnar_format::memory;
+
 use super::{Groups, Rows, RunReader, RunWriter, grow};
 use crate::error::{Error, Result};
 use crate::vector::{Entries, Interval, Value, Vector};
@@ -58,7 +60,7 @@ impl IntervalSum {
     }
 
     pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        let sums: Vec<_> = self.sums.iter().map(|sum| sum.to_bytes()).collect();
+        let sums = memory::collect(self.sums.iter().map(|sum| sum.to_bytes()))?;
         writer.strings(|group| &sums[group])
     }
 

@@ -1,5 +1,7 @@
 //! States that keep one of a group's words.
 
+use pgcolumnar_format::memory;
+
 use super::{Groups, Rows, Rule, RunReader, RunWriter, grow};
 use crate::cpu::vectorized;
 use crate::error::Result;
@@ -128,7 +130,7 @@ impl WordChoice {
     }
 
     pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        let words: Vec<_> = (0..writer.row_count()).map(|group| self.get(group)).collect();
+        let words = memory::collect((0..writer.row_count()).map(|group| self.get(group)))?;
         writer.words_by(&words, |word| word.is_none().into())?;
         writer.words_by(&words, |word| word.unwrap_or(0))
     }
