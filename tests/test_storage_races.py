@@ -182,3 +182,20 @@ def test_ending_a_session_during_its_first_load_is_no_crash(cluster, db):
             db.execute(f"SELECT pg_sleep({pause / 1000}), pg_terminate_backend({pid})")
             assert statement.exception()
     assert value(db, "SELECT count(*) FROM t") == 0
+
+
+def test_a_top_n_reads_stripes_that_were_packed_after_it_listed_them(twins):
+    twins.run(
+        "SET pgcolumnar.stripe_row_limit = 2000",
+        "CREATE TABLE t AS SELECT g AS id, g % 7 AS k FROM generate_series(1, 40000) g",
+        "DELETE FROM t WHERE id % 3 = 0 OR id BETWEEN 30000 AND 36000",
+        "CREATE FUNCTION gate(int) RETURNS bool STABLE LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN true; END'",
+        "SELECT pg_advisory_lock(1)",
+    )
+    reader, query = twins.connect(), "SELECT id FROM t WHERE gate(k) ORDER BY id LIMIT 30 OFFSET 19000"
+    assert "ColumnarTopN" in reader.plan(query)
+    assert reader.start(query)
+    twins.columnar.execute("SET pgcolumnar.stripe_row_limit = 3000; SELECT pgcolumnar.vacuum('t')")
+    twins.run("DELETE FROM t WHERE id % 3 = 1", "SELECT pg_advisory_unlock(1)")
+    reader.finish()

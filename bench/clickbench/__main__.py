@@ -142,7 +142,9 @@ def copy_memory(ours: Postgres) -> str:
     rows = []
     for count in 1_000_000, 10_000_000:
         say(f"copying {count:,} rows")
-        source = f"while cat {shlex.quote(str(ours.workload.hits))}; do :; done | head -n {count}"
+        # The same rows over and over, since the peak follows the widest stripe.
+        first_rows = f"head -n 1000000 {shlex.quote(str(ours.workload.hits))}"
+        source = f"while {first_rows}; do :; done | head -n {count}"
         with ours.cluster.connect() as connection:
             connection.execute("CREATE TABLE hits_again (LIKE hits) USING pgcolumnar")
             peak = peak_private_bytes(connection, f"COPY hits_again FROM PROGRAM {quote(source)}")

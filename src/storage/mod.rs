@@ -7,6 +7,7 @@ pub mod horizon;
 pub mod maintain;
 pub mod meta;
 mod page;
+mod piece;
 pub mod row;
 pub mod row_lock;
 pub mod scan;
@@ -26,7 +27,8 @@ pub mod xid;
 
 pub use directory::StripeAddress;
 use pgrx::pg_sys;
-pub use scan::{Piece, SharedCursor, StripePiece, TableScan, TailPiece};
+pub use piece::{Piece, StripePiece, TailPiece};
+pub use scan::{SharedCursor, TableScan};
 use table::Table;
 
 /// A TID is a row number, split so that its offset stays within what bitmaps and GIN accept.

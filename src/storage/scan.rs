@@ -1,18 +1,17 @@
 //! Scans in row-number order. A scan's place is a number, so packing may move rows under it.
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use pgcolumnar_format::{ColumnBuffer, RowMask};
+use pgcolumnar_format::RowMask;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::directory::{self, Container};
 use super::meta::Meta;
+use super::piece::{Piece, StripePiece, TailPiece};
 use super::span::{Content, Span};
-use super::stripe::{SegmentSize, Stripe, push_checked};
+use super::stripe::Stripe;
 use super::table::{Table, fail};
-use super::values::ColumnType;
 use super::visibility::Viewer;
 use super::write;
 use crate::compat;
@@ -111,20 +110,23 @@ impl TableScan {
         self.end
     }
 
-    /// The next span, whatever the snapshot sees of it.
-    pub fn next_span(&mut self) -> Option<Span> {
-        let table = self.viewer.table();
+    /// Looks for something in the remaining rows, and in a parallel scan claims more until it is found.
+    fn find<T>(&mut self, look: impl Fn(&Self) -> Option<T>) -> Option<T> {
         loop {
-            if let Some(span) =
-                self.complete(|| Span::first(table, self.remaining.clone(), TAIL_PAGES_PER_SPAN))
-            {
-                self.remaining.start = span.rows.end;
-                return Some(span);
+            if let Some(found) = look(self) {
+                return Some(found);
             }
             self.remaining.start = self.remaining.end;
             // SAFETY: by the promise given when the scan began.
-            self.remaining = unsafe { self.shared.as_ref() }?.claim(table, self.end)?;
+            self.remaining = unsafe { self.shared.as_ref() }?.claim(self.viewer.table(), self.end)?;
         }
+    }
+
+    /// The next span, whatever the snapshot sees of it.
+    pub fn next_span(&mut self) -> Option<Span> {
+        let table = self.viewer.table();
+        self.find(|scan| scan.complete(|| Span::first(table, scan.remaining.clone(), TAIL_PAGES_PER_SPAN)))
+            .inspect(|span| self.remaining.start = span.rows.end)
     }
 
     pub fn next_batch(&mut self) -> Option<Batch> {
@@ -167,99 +169,27 @@ impl TableScan {
     /// The next rows that the snapshot sees. It must be an MVCC one.
     pub fn next_piece(&mut self) -> Option<Piece> {
         assert!(self.viewer.is_mvcc());
-        let table = self.viewer.table();
+        let (viewer, table) = (self.viewer, self.viewer.table());
         loop {
-            let Batch { span, hidden } = self.next_batch()?;
-            let hidden_count = hidden.count();
-            if hidden_count == hidden.row_count() {
-                continue;
+            let (rows, container) = self.find(|scan| directory::first_run(table, scan.remaining.clone()))?;
+            // A stripe that the engine skips needs no row states, unless their writers conflict with us.
+            if let (Container::Stripe(address), false) = (container, viewer.tracks_conflicts) {
+                let stripe = Stripe::open(table, address);
+                let is_seen = |origin| viewer.sees_insertion(origin);
+                if stripe.status(table).is_frozen() || stripe.common_origin().is_some_and(is_seen) {
+                    self.remaining.start = rows.end;
+                    return Some(Piece::Stripe(StripePiece::new(viewer, stripe, rows, None)));
+                }
             }
-            // SAFETY: the relation is open.
-            unsafe { compat::storage::count_returned(table.relation(), hidden.row_count() - hidden_count) };
-            return Some(match span.content {
-                Content::Stripe { stripe, .. } => {
-                    Piece::Stripe(StripePiece { table, stripe, hidden: (hidden_count > 0).then_some(hidden) })
-                }
-                _ => {
-                    let positions = span.positions().filter(|&position| !hidden.contains(position)).collect();
-                    Piece::Tail(TailPiece { span, positions })
-                }
-            });
+            let Batch { span, hidden } = self.next_batch()?;
+            if hidden.count() < hidden.row_count() {
+                return Some(match span.content {
+                    Content::Stripe { stripe, .. } => {
+                        Piece::Stripe(StripePiece::new(viewer, stripe, span.rows, Some(hidden)))
+                    }
+                    _ => Piece::Tail(TailPiece::new(span, &hidden)),
+                });
+            }
         }
-    }
-}
-
-/// Rows for the engine. A piece holds no pin or lock, and stays readable for as long as its snapshot lasts.
-pub enum Piece {
-    Stripe(StripePiece),
-    Tail(TailPiece),
-}
-
-pub struct StripePiece {
-    table: Table,
-    stripe: Rc<Stripe>,
-    hidden: Option<RowMask>,
-}
-
-impl StripePiece {
-    pub fn row_count(&self) -> usize {
-        self.stripe.row_count()
-    }
-
-    pub fn group_row_count(&self) -> usize {
-        self.stripe.group_row_count()
-    }
-
-    /// `None` if every row is visible.
-    pub fn hidden(&self) -> Option<&RowMask> {
-        self.hidden.as_ref()
-    }
-
-    /// `None` for a column that was added later, and so has its missing value.
-    pub fn column(&self, attribute_index: usize) -> Option<SegmentSize> {
-        self.stripe.segment_size(attribute_index)
-    }
-
-    pub fn read(&self, attribute_index: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {
-        self.stripe.read_segment(self.table, attribute_index, range, visit);
-    }
-
-    pub fn row_number(&self, position: usize) -> u64 {
-        self.stripe.row_number(self.table, position)
-    }
-}
-
-/// Visible rows only.
-pub struct TailPiece {
-    span: Span,
-    positions: Vec<usize>,
-}
-
-impl TailPiece {
-    pub fn row_count(&self) -> usize {
-        self.positions.len()
-    }
-
-    /// Decodes each row once for all of the columns, which may be in any order but must differ.
-    pub fn columns(&self, attribute_indexes: &[usize]) -> Vec<ColumnBuffer> {
-        let table = self.span.table;
-        let new_column =
-            |&index: &usize| ColumnBuffer::new(ColumnType::of(&table.attributes()[index]).kind());
-        let mut columns: Vec<_> = attribute_indexes.iter().map(new_column).collect();
-        let mut ascending: Vec<_> = (0..columns.len()).collect();
-        ascending.sort_unstable_by_key(|&column| attribute_indexes[column]);
-        for &position in &self.positions {
-            let (data, mut visited) = (self.span.data(position), 0);
-            data.visit(table, ascending.iter().map(|&column| attribute_indexes[column]), |_, value| {
-                let pushed = push_checked(&mut columns[ascending[visited]], value);
-                pushed.unwrap_or_else(|error| table.failed(data.block(), error));
-                visited += 1;
-            });
-        }
-        columns
-    }
-
-    pub fn row_number(&self, position: usize) -> u64 {
-        self.span.row_number(self.positions[position])
     }
 }

@@ -89,8 +89,7 @@ impl<'a> ScanFeeder<'a> {
     fn open_stripe(&mut self, serial: usize, source: &mut StripeSource<'_>) -> Result<Morsel> {
         let (plan, options) = (self.plan, &self.plan.options);
         let mut morsel = Morsel::of_stripe(serial, source.stripe, plan.types.len());
-        source.statistics.rows_in += morsel.selected_count() as u64;
-        source.statistics.groups_skipped_as_hidden += (morsel.group_count() - morsel.groups.len()) as u64;
+        source.statistics.rows_in += source.stripe.row_count() as u64;
         let mut filters = Vec::new();
         if let Some(judgement) = self.judge_threshold(&mut morsel, source)? {
             let skipped = skip_groups(&mut morsel, &judgement.verdicts, |_| {});
@@ -115,6 +114,13 @@ impl<'a> ScanFeeder<'a> {
                 Some(packed) => filters.push((packed, step)),
                 None => morsel.steps.push_back(step),
             }
+        }
+        // Only now, because finding the hidden rows takes longer than skipping a stripe.
+        if let Some(hidden) = (!morsel.groups.is_empty()).then(|| source.stripe.hidden_rows()).flatten() {
+            let (group_count, row_count) = (morsel.groups.len(), morsel.selected_count());
+            morsel.hide(hidden);
+            source.statistics.rows_in -= (row_count - morsel.selected_count()) as u64;
+            source.statistics.groups_skipped_as_hidden += (group_count - morsel.groups.len()) as u64;
         }
         if !options.enable_late_materialization {
             self.load_rest(&mut morsel, source)?;

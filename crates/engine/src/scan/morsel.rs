@@ -198,13 +198,13 @@ impl Morsel {
 
     pub fn of_stripe(serial: usize, stripe: &dyn Stripe, column_count: usize) -> Self {
         let columns = std::iter::repeat_with(Column::default).take(column_count).collect();
-        let mut morsel =
-            Self::new(serial, stripe.row_count(), stripe.group_row_count().max(1), columns, true);
-        if let Some(hidden) = stripe.hidden_rows() {
-            morsel.groups.iter_mut().for_each(|group| group.hide(hidden));
-            morsel.groups.retain(Group::is_live);
-        }
-        morsel
+        Self::new(serial, stripe.row_count(), stripe.group_row_count().max(1), columns, true)
+    }
+
+    /// Leaves out the rows whose bits are set.
+    pub fn hide(&mut self, hidden: &[u64]) {
+        self.groups.iter_mut().for_each(|group| group.hide(hidden));
+        self.groups.retain(Group::is_live);
     }
 
     pub fn of_rows(serial: usize, rows: Rows) -> Self {
