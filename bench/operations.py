@@ -128,10 +128,11 @@ def steady(cluster: Cluster, options: argparse.Namespace) -> Lines:
         for minute in range(1, options.minutes + 1):
             rate = pgbench_rate(cluster, "postgres", "--time=60", "--client=2")
             # pgbench_history grows by design.
-            size = sum(
-                file_size(connection, f"pgbench_{name}") for name in ("accounts", "tellers", "branches")
-            )
-            yield f"pgbench with default autovacuum, minute {minute}", f"{rate:,.0f} tps, {megabytes(size)}"
+            names = [f"pgbench_{name}" for name in ("accounts", "tellers", "branches")]
+            tables = sum(file_size(connection, name) for name in names)
+            indexes = sum(value(connection, "SELECT pg_indexes_size(%s)", name) for name in names)
+            figures = f"{rate:,.0f} tps, tables {megabytes(tables)}, indexes {megabytes(indexes)}"
+            yield f"pgbench with default autovacuum, minute {minute}", figures
 
 
 def main() -> None:

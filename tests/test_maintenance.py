@@ -1,5 +1,6 @@
 """VACUUM and autovacuum keep a table compact, online."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,7 +94,8 @@ def test_vacuum_reports_and_lets_others_work(twins, db):
             assert not twins.start(sql)
             twins.finish()
         vacuum.result()
-    assert "36000" in " ".join(messages)
+    # The 600 updated rows go too if the update commits before VACUUM's second pass begins.
+    assert re.search(r"rows: (36000|36600) removed", " ".join(messages))
     check_tables(twins)
 
 
