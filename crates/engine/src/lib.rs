@@ -26,7 +26,9 @@ pub use error::Error;
 pub use headroom::secure_headroom;
 pub use helper::{spawn_helper, spawn_scoped_helper};
 pub use host::{Host, Piece, Resources, Rows, Stripe, StripeColumn};
-pub use plan::{Aggregate, AggregateFunction, Aggregation, Options, Plan, Scan, SortKey};
+pub use plan::{
+    Aggregate, AggregateFunction, Aggregation, Join, JoinKey, JoinKind, Options, Plan, Scan, Side, SortKey,
+};
 pub use query::Query;
 pub use scheduler::stop_helpers;
-pub use statistics::{ScanStatistics, Statistics};
+pub use statistics::{JoinStatistics, ScanStatistics, Statistics};

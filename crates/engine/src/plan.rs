@@ -20,6 +20,7 @@ pub enum Plan {
     },
     /// With keys and no aggregates this is DISTINCT.
     Aggregate(Aggregation),
+    Join(Join),
     /// ORDER BY with LIMIT. It keeps `offset + count` rows in memory and does not spill.
     TopN {
         input: Box<Plan>,
@@ -46,6 +47,58 @@ pub struct Scan {
     /// In PostgreSQL's order of evaluation. No condition is moved across one that can fail or that calls
     /// the host, so errors and row security behave as they would row by row.
     pub conditions: Vec<Expr>,
+}
+
+/// A hash join. It reads all of `build` first, and no row of `probe` if an empty `build` settles the result.
+///
+/// Whatever its kind, it outputs the columns of `probe`, then those of `build`, in no particular order of
+/// rows. A side that contributes no row to an output row is NULL there.
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// Tells the joins of one plan apart in [`crate::Statistics::joins`].
+    pub id: usize,
+    pub kind: JoinKind,
+    pub probe: Box<Plan>,
+    /// Best the smaller side. Its keys also filter the scans below `probe`, through other joins (both sides)
+    /// and grouping keys.
+    pub build: Box<Plan>,
+    /// Without any, every pair of rows is a candidate.
+    pub keys: Vec<JoinKey>,
+    /// What a pair with equal keys must also meet to match, over the join's output columns and in
+    /// PostgreSQL's order of evaluation. None is volatile.
+    pub conditions: Vec<Expr>,
+}
+
+/// An equality between the sides, which NULL never meets. Neither expression is volatile.
+///
+/// Both have one type, other than `OtherBytes`; but integers may differ in width, and `numeric`s in scale.
+#[derive(Clone, Debug)]
+pub struct JoinKey {
+    /// Over the columns of the probe side alone.
+    pub probe: Expr,
+    /// Over the columns of the build side alone, counted from 0.
+    pub build: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Probe,
+    Build,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    /// The matching pairs, and the rows of this side that match none.
+    Outer(Side),
+    Full,
+    /// The rows of this side that match any, once each.
+    Semi(Side),
+    /// The rows of this side that match none.
+    Anti(Side),
+    /// The rows of this side for which `key NOT IN (the other side's keys)` is true: all of them if the other
+    /// side is empty, and otherwise as `Anti`, but NULL matches everything. One key, and no conditions.
+    NotIn(Side),
 }
 
 /// Outputs the keys, then the aggregates, then, with grouping sets, the index of the row's set as `int4`.
@@ -133,6 +186,7 @@ impl Plan {
             Self::Scan(scan) => scan.columns.clone(),
             Self::Project { expressions, .. } => expressions.iter().map(|expression| expression.ty).collect(),
             Self::Aggregate(aggregation) => aggregation.column_types(),
+            Self::Join(join) => [join.probe.column_types(), join.build.column_types()].concat(),
             Self::Filter { input, .. } | Self::TopN { input, .. } | Self::Limit { input, .. } => {
                 input.column_types()
             }

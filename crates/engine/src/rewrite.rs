@@ -13,6 +13,7 @@ pub fn rewrite(plan: Plan) -> Plan {
         Plan::Filter { input, conditions } => filter(rewrite(*input), conditions),
         Plan::Project { input, expressions } => project(rewrite(*input), expressions),
         Plan::Aggregate(aggregation) => aggregate(aggregation),
+        Plan::Join(join) => Plan::Join(join),
         Plan::TopN { input, order, offset, count } => top_n(rewrite(*input), order, offset, count),
         Plan::Limit { input, offset, count } => limit(rewrite(*input), offset, count),
         Plan::Union(inputs) => Plan::Union(inputs.into_iter().map(rewrite).collect()),

@@ -81,6 +81,7 @@ impl Builder<'_> {
                 ))
             }
             Plan::Aggregate(aggregation) => Box::new(self.aggregate(aggregation, Vec::new(), columns)),
+            Plan::Join(_) => unimplemented!("joins"),
             Plan::TopN { input, order, offset, count } => self.top_n(*input, order, (offset, count), columns),
             Plan::Limit { input, offset, count } => Box::new(Limit {
                 input: match (*input, count) {

@@ -89,6 +89,7 @@ pub fn run(plan: &Plan, table: &[Row]) -> Vec<Row> {
             window(rows, *offset, *count)
         }
         Plan::Limit { input, offset, count } => window(run(input, table), *offset, count.unwrap_or(u64::MAX)),
+        Plan::Join(_) => unimplemented!("joins"),
         Plan::Union(inputs) => inputs.iter().flat_map(|input| run(input, table)).collect(),
     }
 }
