@@ -1,6 +1,6 @@
 //! Rows on their way between operators.
 
-use crate::vector::{Bitmap, EvalError, Form, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Form, Vector};
 
 /// The first `row_count` rows of each vector, at least one.
 pub struct Batch {
@@ -14,32 +14,44 @@ pub(crate) fn new_vectors(count: usize) -> Vec<Vector> {
 
 /// Makes `rows` of one vector the first rows of another.
 pub(crate) fn compact(from: &Vector, rows: &Bitmap, into: &mut Vector) -> Result<(), EvalError> {
-    fn gather<T: Copy>(from: &[T], rows: &Bitmap, into: &mut [T]) {
-        let count = rows.count();
-        if *rows == Bitmap::first(count) {
-            into[..count].copy_from_slice(&from[..count]);
+    let mut list = [0; BATCH_ROWS];
+    let row_count = rows.list(&mut list);
+    gather(from, &list[..row_count], into)
+}
+
+/// As [`compact`], for rows that may repeat.
+pub(crate) fn gather(from: &Vector, rows: &[u16], into: &mut Vector) -> Result<(), EvalError> {
+    fn gather<T: Copy>(from: &[T; BATCH_ROWS], rows: &[u16], is_prefix: bool, into: &mut [T]) {
+        if is_prefix {
+            into[..rows.len()].copy_from_slice(&from[..rows.len()]);
         } else {
-            into.iter_mut().zip(rows.iter()).for_each(|(into, row)| *into = from[row]);
+            into.iter_mut().zip(rows).for_each(|(into, &row)| *into = from[usize::from(row) % BATCH_ROWS]);
         }
     }
 
+    let is_prefix = rows.last().is_some_and(|&last| usize::from(last) + 1 == rows.len())
+        && rows.iter().zip(0..BATCH_ROWS as u16).fold(0, |any, (row, position)| any | (row ^ position)) == 0;
+    let mut nulls = Bitmap::EMPTY;
+    if !from.nulls().is_empty() {
+        nulls = Bitmap::first(rows.len()).filter(|position| from.nulls().contains(rows[position].into()));
+    }
     match (from.form(), from.dictionary()) {
-        (_, Some(dictionary)) => gather(from.codes(), rows, into.start_codes(dictionary)),
-        (Form::Words, _) => gather(from.words(), rows, into.start_words()),
+        (_, Some(dictionary)) => gather(from.codes(), rows, is_prefix, into.start_codes(dictionary)),
+        (Form::Words, _) => gather(from.words(), rows, is_prefix, into.start_words()),
         (Form::Decimal { scale } | Form::Mixed { scale }, _) => {
-            gather(from.words(), rows, into.start_decimal(scale));
+            gather(from.words(), rows, is_prefix, into.start_decimal(scale));
             if let Some(scales) = from.display_scales() {
-                gather(scales, rows, into.mix_scales());
+                gather(scales, rows, is_prefix, into.mix_scales());
             }
         }
         _ => {
             into.start_bytes();
-            for (position, row) in rows.iter().enumerate().filter(|&(_, row)| !from.nulls().contains(row)) {
-                into.set_bytes(position, from.bytes(row))?;
+            for position in (Bitmap::first(rows.len()) - nulls).iter() {
+                into.set_bytes(position, from.bytes(rows[position].into()))?;
             }
         }
     }
-    compact_bits(from.nulls(), rows, 0, into.nulls_mut());
+    *into.nulls_mut() = nulls;
     Ok(())
 }
 

@@ -11,6 +11,7 @@ pub mod expr;
 mod headroom;
 mod helper;
 mod host;
+mod join;
 mod operator;
 mod plan;
 mod query;

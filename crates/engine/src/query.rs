@@ -15,8 +15,13 @@ pub struct Query {
 
 impl Query {
     pub fn new(plan: Plan, options: Options) -> Result<Self> {
-        let mut state =
-            QueryState { options, statistics: Statistics::default(), resources: None, is_serial: false };
+        let mut state = QueryState {
+            options,
+            statistics: Statistics::default(),
+            resources: None,
+            is_serial: false,
+            join_bytes: 0,
+        };
         let root = operator::build(rewrite(plan), &mut state);
         Ok(Self { root, state })
     }

@@ -1,7 +1,7 @@
 //! Rewrites a plan into one that does less, and into the form that the operators take.
 
 use crate::expr::{Expr, Function, Key, Operator, Restore};
-use crate::plan::{Aggregate, AggregateFunction, Aggregation, Plan, SortKey};
+use crate::plan::{Aggregate, AggregateFunction, Aggregation, Join, JoinKey, Plan, SortKey};
 use crate::vector::{LogicalType, Scalar};
 
 pub fn rewrite(plan: Plan) -> Plan {
@@ -13,7 +13,7 @@ pub fn rewrite(plan: Plan) -> Plan {
         Plan::Filter { input, conditions } => filter(rewrite(*input), conditions),
         Plan::Project { input, expressions } => project(rewrite(*input), expressions),
         Plan::Aggregate(aggregation) => aggregate(aggregation),
-        Plan::Join(join) => Plan::Join(join),
+        Plan::Join(plan) => join(plan),
         Plan::TopN { input, order, offset, count } => top_n(rewrite(*input), order, offset, count),
         Plan::Limit { input, offset, count } => limit(rewrite(*input), offset, count),
         Plan::Union(inputs) => Plan::Union(inputs.into_iter().map(rewrite).collect()),
@@ -87,6 +87,62 @@ fn top_n(input: Plan, mut order: Vec<SortKey>, offset: u64, count: u64) -> Plan 
         }
         input => Plan::TopN { input: Box::new(input), order, offset, count },
     }
+}
+
+/// Gives a join whose keys are columns with bitwise equality, under a projection of the original columns.
+fn join(join: Join) -> Plan {
+    let (probe_keys, build_keys) = join.keys.into_iter().map(comparable_keys).unzip();
+    let (probe, mut outputs, probe_keys) = with_key_columns(rewrite(*join.probe), probe_keys);
+    let (build, build_outputs, build_keys) = with_key_columns(rewrite(*join.build), build_keys);
+    let probe_width = probe.column_types().len();
+    let shift = |output: &Expr| output.substitute(&mut |column, ty| Expr::column(probe_width + column, ty));
+    outputs.extend(build_outputs.iter().map(shift));
+    let mut conditions = Vec::new();
+    join.conditions
+        .iter()
+        .for_each(|condition| split_conjunction(inline(condition, &outputs), &mut conditions));
+    let keys =
+        probe_keys.into_iter().zip(build_keys).map(|(probe, build)| JoinKey { probe, build }).collect();
+    let (probe, build) = (Box::new(probe), Box::new(build));
+    project(Plan::Join(Join { probe, build, keys, conditions, ..join }), outputs)
+}
+
+fn comparable_keys(JoinKey { probe, build }: JoinKey) -> (Expr, Expr) {
+    let has_two_scales = probe.ty.is_numeric() && probe.ty != build.ty;
+    let key = |key: Expr| match has_two_scales {
+        true => Expr { ty: LogicalType::NUMERIC, op: Operator::Coalesce, args: vec![key] }.key().expr,
+        false => key.key().expr,
+    };
+    (key(probe), key(build))
+}
+
+/// An input that has a column for each key, then its original columns and the keys in terms of that input.
+fn with_key_columns(input: Plan, keys: Vec<Expr>) -> (Plan, Vec<Expr>, Vec<Expr>) {
+    let columns_of = |plan: &Plan| -> Vec<Expr> {
+        plan.column_types().into_iter().enumerate().map(|(index, ty)| Expr::column(index, ty)).collect()
+    };
+    // A projection that only picks columns would copy them for nothing.
+    let (input, outputs) = match input {
+        Plan::Project { input, expressions }
+            if expressions.iter().all(|output| output.as_column().is_some()) =>
+        {
+            (*input, expressions)
+        }
+        input => {
+            let outputs = columns_of(&input);
+            (input, outputs)
+        }
+    };
+    let mut columns = columns_of(&input);
+    let key_column = |key: &Expr| {
+        let key = inline(key, &outputs);
+        key.as_column().map(|_| key.clone()).unwrap_or_else(|| {
+            columns.push(key.clone());
+            Expr::column(columns.len() - 1, key.ty)
+        })
+    };
+    let keys = keys.iter().map(key_column).collect();
+    (project(input, columns), outputs, keys)
 }
 
 /// Gives an aggregation whose keys have bitwise equality and whose aggregates have no FILTER, under a

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crate::batch::{compact, expand, new_vectors};
 use crate::error::{Error, Result};
 use crate::expr::{self, HostCall};
-use crate::operator::Context;
+use crate::operator::{Context, Sink};
 use crate::spawn_scoped_helper;
 use crate::vector::{Bitmap, EvalError, Vector};
 
@@ -39,6 +39,11 @@ pub(crate) trait Feeder<T> {
     /// Takes a task that a worker gave back, and returns it if there is more to compute.
     fn resume(&mut self, task: T, _context: &mut Context<'_>) -> Result<Option<T>> {
         Ok(Some(task))
+    }
+
+    /// Where the workers' rows go, if to a sink.
+    fn sink(&self) -> Option<&dyn Sink> {
+        None
     }
 }
 
@@ -75,6 +80,50 @@ pub(crate) fn run<T: Task, W: Worker<T>>(
         }
         state.error.take().map_or(Ok(()), Err)
     })
+}
+
+/// Does some independent jobs, each given with its weight, on as many threads as they are worth.
+pub(crate) fn for_each<J: Send>(
+    context: &mut Context<'_>,
+    jobs: Vec<(J, usize)>,
+    work: &(dyn Fn(J) -> Result<()> + Sync),
+) -> Result<()> {
+    let (jobs, weights): (Vec<_>, Vec<_>) =
+        jobs.into_iter().map(|(job, weight)| (Mutex::new(Some(job)), weight)).unzip();
+    run_indexed(context, weights, &|index| lock(&jobs[index]).take().map_or(Ok(()), work))
+}
+
+type IndexedWork<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
+
+fn run_indexed(context: &mut Context<'_>, weights: Vec<usize>, work: IndexedWork<'_>) -> Result<()> {
+    /// An index and a weight.
+    type Job = (usize, usize);
+
+    impl Task for Job {
+        fn weight(&self) -> usize {
+            self.1
+        }
+    }
+
+    impl Feeder<Job> for std::iter::Enumerate<std::vec::IntoIter<usize>> {
+        fn next(&mut self, _: &mut Context<'_>) -> Result<Option<Job>> {
+            Ok(Iterator::next(self))
+        }
+    }
+
+    struct JobWorker<'a>(IndexedWork<'a>);
+
+    impl Worker<Job> for JobWorker<'_> {
+        fn work(&mut self, (index, _): Job, _: &dyn expr::Host) -> Result<Option<Job>> {
+            self.0(index).map(|()| None)
+        }
+
+        fn finish(&mut self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    run(context, &mut weights.into_iter().enumerate(), &|| Ok(JobWorker(work)))
 }
 
 /// Stops the helpers of the calling thread's queries and waits for them. It is for a process that exits from
@@ -136,6 +185,8 @@ struct Shared<T> {
     /// Lets a thread watch for a change without the lock.
     change_count: AtomicU64,
     has_failed: AtomicBool,
+    /// Set by a helper that waits for the sink to be maintained.
+    wants_maintenance: AtomicBool,
 }
 
 impl<T> Stop for Shared<T> {
@@ -165,6 +216,7 @@ impl<T> Shared<T> {
             changed: Condvar::new(),
             change_count: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
+            wants_maintenance: AtomicBool::new(false),
         }
     }
 
@@ -189,6 +241,14 @@ impl<T> Shared<T> {
             state.calls.clear();
             self.has_failed.store(true, Relaxed);
         });
+    }
+
+    /// Maintains the sink if a helper waits for that.
+    fn attend(&self, host: &LocalHost<'_, '_>) {
+        if self.wants_maintenance.load(Relaxed) {
+            host.maintain();
+            self.change(|_| self.wants_maintenance.store(false, Relaxed));
+        }
     }
 
     /// Returns after a change, or after a while.
@@ -225,6 +285,7 @@ impl<T: Task> Shared<T> {
         let mut next_helper_weight = WEIGHT_PER_HELPER;
         loop {
             context.host.check_interrupts();
+            self.attend(&LocalHost::new(context, feeder.sink()));
             let mut state = self.lock();
             if let Some(error) = state.error.take() {
                 state.error = Some(EvalError::Stopped.into());
@@ -260,7 +321,9 @@ impl<T: Task> Shared<T> {
                 }
             } else if let Some(task) = state.ready.pop_front() {
                 drop(state);
-                if let Some(task) = worker.work(task, context.host)? {
+                let host =
+                    LocalHost { attend: &|host| self.attend(host), ..LocalHost::new(context, feeder.sink()) };
+                if let Some(task) = worker.work(task, &host)? {
                     self.lock().returned.push_back(task);
                 }
             } else if state.busy_count > 0 {
@@ -322,6 +385,48 @@ impl Call {
     }
 }
 
+/// The host as the calling thread's own consumers see it.
+pub(crate) struct LocalHost<'a, 'b> {
+    context: RefCell<&'a mut Context<'b>>,
+    sink: Option<&'a dyn Sink>,
+    /// Called between batches, to serve the helpers.
+    attend: &'a dyn Fn(&LocalHost<'_, '_>),
+}
+
+impl<'a, 'b> LocalHost<'a, 'b> {
+    pub fn new(context: &'a mut Context<'b>, sink: Option<&'a dyn Sink>) -> Self {
+        Self { context: RefCell::new(context), sink, attend: &|_| {} }
+    }
+
+    fn maintain(&self) {
+        if let Some(sink) = self.sink {
+            sink.maintain(&mut self.context.borrow_mut());
+        }
+    }
+}
+
+impl expr::Host for LocalHost<'_, '_> {
+    fn call(
+        &self,
+        call: HostCall,
+        args: &[&Vector],
+        rows: &Bitmap,
+        out: &mut Vector,
+    ) -> std::result::Result<(), EvalError> {
+        self.context.borrow().host.call(call, args, rows, out)
+    }
+
+    fn check_stop(&self) -> std::result::Result<(), EvalError> {
+        (self.attend)(self);
+        self.context.borrow().host.check_stop()
+    }
+
+    fn maintain_sink(&self) -> std::result::Result<(), EvalError> {
+        self.maintain();
+        Ok(())
+    }
+}
+
 /// The host as a helper sees it: each call waits for the calling thread.
 struct RemoteHost<'a, T> {
     shared: &'a Shared<T>,
@@ -331,6 +436,16 @@ struct RemoteHost<'a, T> {
 impl<T> expr::Host for RemoteHost<'_, T> {
     fn check_stop(&self) -> std::result::Result<(), EvalError> {
         if self.shared.has_failed.load(Relaxed) { Err(EvalError::Stopped) } else { Ok(()) }
+    }
+
+    fn maintain_sink(&self) -> std::result::Result<(), EvalError> {
+        let shared = self.shared;
+        shared.change(|_| shared.wants_maintenance.store(true, Relaxed));
+        let mut state = shared.lock();
+        while shared.wants_maintenance.load(Relaxed) && state.error.is_none() {
+            state = shared.wait(state);
+        }
+        self.check_stop()
     }
 
     fn call(

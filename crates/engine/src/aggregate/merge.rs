@@ -120,6 +120,10 @@ struct MergeFeeder<'a> {
 }
 
 impl Feeder<MergeTask> for MergeFeeder<'_> {
+    fn sink(&self) -> Option<&dyn Sink> {
+        Some(self.sink)
+    }
+
     fn next(&mut self, context: &mut Context<'_>) -> Result<Option<MergeTask>> {
         self.sink.maintain(context);
         let end = self.partitions.end.min(self.partitions.start + self.merge.partitions_per_task);

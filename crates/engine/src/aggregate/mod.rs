@@ -30,6 +30,7 @@ pub use self::state::float_word;
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Expr, Restore};
+use crate::join::JoinFilter;
 use crate::operator::{Consumer, Context, Operator, Sink};
 use crate::plan::{Aggregate, AggregateFunction};
 use crate::scheduler::lock;
@@ -180,6 +181,22 @@ impl AggregateOperator {
 }
 
 impl Operator for AggregateOperator {
+    fn restrict(&mut self, filter: &JoinFilter) {
+        let (Some(input), [family]) = (&mut self.input, &*self.families.make_contiguous()) else { return };
+        let key = |column: usize| match family.main.outputs[column] {
+            Output::Key(key) => Some(family.main.feed_keys[0][key].clone()),
+            _ => None,
+        };
+        let groupings = || family.distincts.iter().chain([&family.main]);
+        let keys = groupings().flat_map(|grouping| &grouping.feed_keys[0]);
+        let arguments = groupings().flat_map(|grouping| &grouping.states).flat_map(|state| &state.argument);
+        if let Some(below) = filter.below(&key, keys.chain(arguments).chain(&self.conditions)) {
+            input.restrict(&below);
+            // The groups that the filter has left incomplete.
+            self.conditions.insert(0, filter.condition());
+        }
+    }
+
     /// Merges a few partitions at a time, so that the result is never in memory as a whole.
     fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>> {
         self.consume_input(context)?;

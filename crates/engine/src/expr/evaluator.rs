@@ -23,6 +23,11 @@ pub trait Host {
     fn check_stop(&self) -> Result<(), EvalError> {
         Ok(())
     }
+
+    /// Lets the sink of the running pipeline spill, for a task whose output may be much larger than its input.
+    fn maintain_sink(&self) -> Result<(), EvalError> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -188,7 +188,7 @@ impl Node {
                 self.run_args(context, rows)?;
                 self.compare(context, comparison, [0, 1], rows)
             }
-            Operator::In(_) | Operator::Like(_) => {
+            Operator::In(_) | Operator::Like(_) | Operator::Member(_) => {
                 self.run_args(context, rows)?;
                 let (input, scratch) = (self.args[0].result(context), &mut self.scratch[0]);
                 let present = *rows - *input.nulls();
@@ -196,6 +196,7 @@ impl Node {
                     (Operator::Like(pattern), _) => {
                         pattern.filter(input.as_bytes(&present, scratch)?, &present)
                     }
+                    (Operator::Member(keys), _) => keys.filter(input, &present)?,
                     (_, set) => {
                         set.as_mut().expect("built with the node").filter(input, &present, scratch)?
                     }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::{Function, LikePattern};
+use crate::join::KeySet;
 use crate::vector::{Collation, LogicalType, Scalar};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +24,8 @@ pub enum Operator {
     /// Whether the one argument equals any of these values, none of which is NULL.
     In(Arc<[Scalar]>),
     Like(Arc<LikePattern>),
+    /// Whether the one argument may be among the keys of a join. Only the engine itself makes these.
+    Member(Arc<KeySet>),
     /// `IS DISTINCT FROM`.
     Distinct,
     IsNull,

@@ -6,9 +6,10 @@ use super::transform::{Step, Transform};
 use super::{Operator, QueryState};
 use crate::aggregate::AggregateOperator;
 use crate::expr::Expr;
+use crate::join::{JoinOperator, Shape};
 use crate::plan::{Aggregation, Plan, Scan, SortKey};
 use crate::scan::ScanOperator;
-use crate::statistics::ScanStatistics;
+use crate::statistics::{JoinStatistics, ScanStatistics};
 use crate::vector::LogicalType;
 
 /// Fetching a value by itself takes a few microseconds, so a longer list is better served by the scan.
@@ -81,7 +82,14 @@ impl Builder<'_> {
                 ))
             }
             Plan::Aggregate(aggregation) => Box::new(self.aggregate(aggregation, Vec::new(), columns)),
-            Plan::Join(_) => unimplemented!("joins"),
+            Plan::Join(join) => {
+                let shape = Shape::new(&join, &columns, &self.state.options);
+                let joins = &mut self.state.statistics.joins;
+                joins.resize(joins.len().max(join.id + 1), JoinStatistics::default());
+                let probe = self.operator(*join.probe, shape.probe.columns.clone(), usage);
+                let build = self.operator(*join.build, shape.build.columns.clone(), Use::Drained);
+                Box::new(JoinOperator::new(shape, probe, build))
+            }
             Plan::TopN { input, order, offset, count } => self.top_n(*input, order, (offset, count), columns),
             Plan::Limit { input, offset, count } => Box::new(Limit {
                 input: match (*input, count) {

@@ -10,12 +10,15 @@ mod top_n;
 mod transform;
 
 pub(crate) use build::{build, with_columns_of};
+pub(crate) use transform::NoHost;
 
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::expr::{self, Expr};
 use crate::host::{Host, Resources};
+use crate::join::JoinFilter;
 use crate::plan::Options;
+use crate::scheduler::LocalHost;
 use crate::statistics::Statistics;
 use crate::vector::{Scalar, Vector};
 
@@ -26,6 +29,8 @@ pub(crate) struct QueryState {
     pub resources: Option<Resources>,
     /// Volatile functions must see rows in order.
     pub is_serial: bool,
+    /// The memory that the tables of joins hold just now.
+    pub join_bytes: usize,
 }
 
 pub(crate) struct Context<'a> {
@@ -46,11 +51,14 @@ pub(crate) trait Operator {
     fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
         let mut consumer = sink.consumer()?;
         while let Some(batch) = self.pull(context)? {
-            consumer.push(&batch.columns, batch.row_count, context.host)?;
+            consumer.push(&batch.columns, batch.row_count, &LocalHost::new(context, Some(sink)))?;
             sink.maintain(context);
         }
         consumer.finish()
     }
+
+    /// Tells the operator, before it has started, which of its rows a join has a use for.
+    fn restrict(&mut self, _filter: &JoinFilter) {}
 }
 
 pub(crate) trait Sink: Sync {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::{Context, Operator, Sink};
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::Result;
+use crate::join::JoinFilter;
 use crate::vector::Bitmap;
 
 pub struct Limit {
@@ -55,5 +56,9 @@ impl Operator for Union {
 
     fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
         self.inputs.drain(..).try_for_each(|mut input| input.drain(context, sink))
+    }
+
+    fn restrict(&mut self, filter: &JoinFilter) {
+        self.inputs.iter_mut().for_each(|input| input.restrict(filter));
     }
 }

@@ -4,6 +4,7 @@ use super::{Consumer, Context, Operator, Sink};
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::{Error, Result};
 use crate::expr::{self, Evaluator, Expr, HostCall};
+use crate::join::JoinFilter;
 use crate::vector::{Bitmap, EvalError, Vector};
 
 pub struct Step {
@@ -57,9 +58,18 @@ impl Operator for Transform {
     fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
         self.input.drain(context, &TransformSink { step: &self.step, sink })
     }
+
+    fn restrict(&mut self, filter: &JoinFilter) {
+        let Step { conditions, outputs } = &self.step;
+        let expressions = conditions.iter().chain(outputs.iter().flatten());
+        if let Some(filter) = filter.below(&|column| outputs[column].clone(), expressions) {
+            self.input.restrict(&filter);
+        }
+    }
 }
 
-struct NoHost;
+/// Stops an evaluation that turns out to need the host.
+pub struct NoHost;
 
 impl expr::Host for NoHost {
     fn call(

@@ -98,7 +98,14 @@ impl<'a> ScanFeeder<'a> {
                 judgement.packed.map(|packed| (packed, Step { condition: 0, verdicts: judgement.verdicts })),
             );
         }
-        for (index, condition) in plan.conditions.iter().enumerate() {
+        let mut join_verdicts = vec![Vec::new(); plan.filters.len()];
+        for (filter, verdicts) in plan.filters.iter().zip(&mut join_verdicts) {
+            if plan.may_skip_rows() && !morsel.groups.is_empty() {
+                *verdicts = filter.judge(&mut Judge { morsel: &mut morsel, source, options })?;
+                source.statistics.groups_skipped_by_join += skip_groups(&mut morsel, verdicts, |_| {}) as u64;
+            }
+        }
+        for (index, condition) in plan.own_conditions().iter().enumerate() {
             if morsel.groups.is_empty() {
                 return Ok(morsel);
             }
@@ -115,6 +122,7 @@ impl<'a> ScanFeeder<'a> {
                 None => morsel.steps.push_back(step),
             }
         }
+        self.add_join_steps(&mut morsel, join_verdicts);
         // Only now, because finding the hidden rows takes longer than skipping a stripe.
         if let Some(hidden) = (!morsel.groups.is_empty()).then(|| source.stripe.hidden_rows()).flatten() {
             let (group_count, row_count) = (morsel.groups.len(), morsel.selected_count());
@@ -135,6 +143,29 @@ impl<'a> ScanFeeder<'a> {
         }
         source.statistics.groups_read += morsel.groups.len() as u64;
         Ok(morsel)
+    }
+
+    /// The filters that remove the most go first. A word is tested faster than any condition on decoded values.
+    fn add_join_steps(&self, morsel: &mut Morsel, verdicts: Vec<Vec<Verdict>>) {
+        let filters = self.plan.filters.iter().zip(verdicts);
+        let mut steps: Vec<_> = filters
+            .filter(|(filter, _)| filter.is_worth_testing(morsel.serial))
+            .map(|(filter, verdicts)| {
+                (filter.passing_share(), Step { condition: filter.condition, verdicts })
+            })
+            .filter(|(_, step)| morsel.groups.iter().any(|group| step.applies_to(group)))
+            .collect();
+        steps.sort_by(|left, right| left.0.total_cmp(&right.0));
+        let mut early_count = 0;
+        for (_, step) in steps {
+            let columns = &self.plan.conditions[step.condition].columns;
+            if self.plan.may_skip_rows() && columns.iter().all(|&column| self.plan.types[column].is_word()) {
+                morsel.steps.insert(early_count, step);
+                early_count += 1;
+            } else {
+                morsel.steps.push_back(step);
+            }
+        }
     }
 
     /// `None` unless the sink's threshold has changed since the morsel last met it.
@@ -232,9 +263,10 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
                     statistics.rows_in += rows.row_count as u64;
                     let mut morsel = Morsel::of_rows(serial, rows);
                     morsel.steps.extend(
-                        (0..self.plan.conditions.len())
+                        (0..self.plan.own_conditions().len())
                             .map(|condition| Step { condition, verdicts: Vec::new() }),
                     );
+                    self.add_join_steps(&mut morsel, vec![Vec::new(); self.plan.filters.len()]);
                     morsel
                 }
             };
@@ -244,6 +276,10 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
             }
         }
         Ok(None)
+    }
+
+    fn sink(&self) -> Option<&dyn Sink> {
+        self.sink
     }
 
     fn resume(&mut self, mut morsel: Morsel, context: &mut Context<'_>) -> Result<Option<Morsel>> {

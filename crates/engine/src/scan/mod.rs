@@ -5,6 +5,7 @@
 
 mod entries;
 mod feeder;
+mod join_filter;
 mod morsel;
 mod packed;
 mod predicate;
@@ -17,6 +18,7 @@ mod worker;
 use pgcolumnar_format::ColumnCursor;
 
 use self::feeder::{Input, ScanFeeder};
+use self::join_filter::ScanFilter;
 use self::morsel::{Column, Morsel};
 use self::predicate::Predicate;
 use self::reader::{Batcher, ColumnReader, Selection};
@@ -26,6 +28,7 @@ use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::host::StripeColumn;
+use crate::join::JoinFilter;
 use crate::operator::{Context, Operator, Sink};
 use crate::plan::{Options, Scan};
 use crate::scheduler;
@@ -54,7 +57,9 @@ struct Condition {
 struct ScanPlan {
     id: usize,
     types: Vec<LogicalType>,
+    /// The scan's own, then one for each of the filters.
     conditions: Vec<Condition>,
+    filters: Vec<ScanFilter>,
     can_fail: bool,
     outputs: Vec<usize>,
     /// Further outputs, which rows of stripes leave NULL. They get a locator instead, as an extra column.
@@ -66,6 +71,10 @@ impl ScanPlan {
     /// Whether rows that the sink has no use for need not meet the conditions.
     fn may_skip_rows(&self) -> bool {
         self.options.enable_qual_pushdown && !self.can_fail
+    }
+
+    fn own_conditions(&self) -> &[Condition] {
+        &self.conditions[..self.conditions.len() - self.filters.len()]
     }
 
     fn readers<'a>(&self, loaded: &'a [Column], columns: &[usize]) -> Vec<(usize, ColumnReader<'a>)> {
@@ -96,7 +105,8 @@ impl ScanOperator {
         };
         let conditions = scan.conditions.into_iter().map(condition).collect();
         let (id, types, options) = (scan.id, scan.columns, options.clone());
-        let plan = ScanPlan { id, types, conditions, can_fail, outputs, deferred, options };
+        let plan =
+            ScanPlan { id, types, conditions, filters: Vec::new(), can_fail, outputs, deferred, options };
         Self { plan, input: Input::default(), morsels_ahead: 1, current: None, has_returned_rows: false }
     }
 
@@ -208,5 +218,16 @@ impl Operator for ScanOperator {
         let plan = &self.plan;
         let mut feeder = ScanFeeder::new(plan, &mut self.input, Some(sink), usize::MAX);
         scheduler::run(context, &mut feeder, &|| Ok(ScanWorker::new(plan, Some(sink.consumer()?))))
+    }
+
+    fn restrict(&mut self, filter: &JoinFilter) {
+        let (plan, expression) = (&mut self.plan, filter.condition());
+        if !expression.columns().is_empty()
+            && plan.conditions.iter().all(|known| known.expression != expression)
+        {
+            plan.filters.push(ScanFilter::new(filter.clone(), plan.conditions.len()));
+            let (columns, predicate) = (expression.columns(), Predicate::Unknown);
+            plan.conditions.push(Condition { expression, columns, predicate });
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::plan::Options;
 use crate::vector::{Scalar, float_rank, word_rank};
 
 /// Each value costs a read of the bloom filters or a search of the dictionary.
-const MOST_PROBED_VALUES: usize = 64;
+pub const MOST_PROBED_VALUES: usize = 64;
 /// Each range costs a pass over the packed values.
 const MOST_PACKED_RANGES: usize = 16;
 

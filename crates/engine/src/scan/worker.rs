@@ -33,7 +33,7 @@ impl<'a> ScanWorker<'a> {
         };
         morsel.open(&condition.columns)?;
         let mut readers = self.plan.readers(&morsel.columns, &condition.columns);
-        let mut batcher = Batcher::default();
+        let (mut batcher, mut tested_count, mut passed_count) = (Batcher::default(), 0, 0);
         while let Some(row_count) = batcher.advance(&morsel.groups, |group| step.applies_to(group)) {
             host.check_stop()?;
             read(
@@ -48,9 +48,13 @@ impl<'a> ScanWorker<'a> {
             } else {
                 evaluator.filter_speculatively(&batch, &mut passed)?;
             }
+            (tested_count, passed_count) = (tested_count + row_count, passed_count + passed.count());
             for span in &batcher.spans {
                 keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
             }
+        }
+        if let Some(filter) = self.plan.filters.iter().find(|filter| filter.condition == step.condition) {
+            filter.record(tested_count, passed_count);
         }
         morsel.groups.retain(Group::is_live);
         Ok(())

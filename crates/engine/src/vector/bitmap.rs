@@ -51,6 +51,37 @@ impl Bitmap {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    /// The rows whose flag is 1. The others' is 0.
+    #[inline(always)]
+    pub fn of_flags(flags: &[u8; BATCH_ROWS]) -> Self {
+        let mut rows = Self::EMPTY;
+        for (word, flags) in rows.0.iter_mut().zip(flags.as_chunks::<64>().0) {
+            for (index, flags) in flags.as_chunks::<8>().0.iter().enumerate() {
+                *word |=
+                    (u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (index * 8);
+            }
+        }
+        rows
+    }
+
+    /// One past the last row.
+    #[inline]
+    pub fn end(&self) -> usize {
+        let last = self.0.iter().rposition(|&word| word != 0);
+        last.map_or(0, |index| (index + 1) * 64 - self.0[index].leading_zeros() as usize)
+    }
+
+    /// Writes the rows in ascending order, and returns how many.
+    pub fn list(&self, into: &mut [u16]) -> usize {
+        let count = self.count();
+        if self.end() == count {
+            into[..count].iter_mut().enumerate().for_each(|(row, into)| *into = row as u16);
+        } else {
+            into.iter_mut().zip(self.iter()).for_each(|(into, row)| *into = row as u16);
+        }
+        count
+    }
+
     /// The rows in ascending order.
     #[inline]
     pub fn iter(&self) -> Rows<'_> {

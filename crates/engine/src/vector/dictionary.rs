@@ -40,7 +40,7 @@ pub trait DictionarySource: Send + Sync {
     fn is_sorted(&self) -> bool;
 }
 
-/// Entries are distinct as bytes, and some may belong to no visible row.
+/// Some entries may belong to no visible row. Those of a stripe are distinct, but a join's may repeat.
 pub struct Dictionary {
     id: u64,
     len: usize,

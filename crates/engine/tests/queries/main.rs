@@ -1,5 +1,6 @@
 //! Whole plans against a naive interpreter, and the scheduler's promises.
 
+mod joins;
 mod naive;
 mod random;
 mod table;
@@ -11,7 +12,7 @@ use pgcolumnar_engine::vector::{LogicalType, Scalar};
 use pgcolumnar_engine::{Aggregate, AggregateFunction, Options, Plan, Statistics};
 
 use self::random::*;
-use self::table::{DIVISION_BY_ZERO, Table, TestHost};
+use self::table::{DIVISION_BY_ZERO, Row, Table, TestHost};
 
 const AMPLE_BYTES: usize = 1 << 30;
 
@@ -19,12 +20,23 @@ fn check(
     plan: &Plan,
     is_ordered: bool,
     table: &Table,
+    host: TestHost<'_>,
+    options: Options,
+    label: &str,
+) -> Statistics {
+    check_against(naive::run(plan, &table.rows), plan, is_ordered, host, options, label)
+}
+
+fn check_against(
+    mut expected: Vec<Row>,
+    plan: &Plan,
+    is_ordered: bool,
     mut host: TestHost<'_>,
     options: Options,
     label: &str,
 ) -> Statistics {
     let (mut rows, statistics) = host.run(plan, options).unwrap();
-    let (mut expected, types) = (naive::run(plan, &table.rows), plan.column_types());
+    let types = plan.column_types();
     if !is_ordered {
         for rows in [&mut rows, &mut expected] {
             rows.sort_by(|left, right| naive::order_rows(&types, left, right));
@@ -40,18 +52,16 @@ fn check(
     statistics
 }
 
+/// Set it to try other plans than the usual ones.
+fn first_seed() -> u64 {
+    std::env::var("FIRST_SEED").map_or(0, |seed| seed.parse().unwrap())
+}
+
 fn check_random_plans(table: &Table, seeds: std::ops::Range<u64>) {
-    // Set this to try other plans than the usual ones.
-    let first: u64 = std::env::var("FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    for seed in seeds.map(|seed| first + seed) {
+    for seed in seeds.map(|seed| first_seed() + seed) {
         let mut generator = Generator { dice: Dice(seed), table };
         let ((plan, is_ordered), dice) = (generator.plan(), &mut generator.dice);
-        let options = Options {
-            enable_qual_pushdown: !dice.one_in(6),
-            enable_bloom_filter: !dice.one_in(6),
-            enable_compressed_execution: !dice.one_in(6),
-            enable_late_materialization: !dice.one_in(6),
-        };
+        let options = dice.options();
         let host = TestHost::new(table, dice.below(3), if dice.one_in(3) { 1 << 20 } else { AMPLE_BYTES });
         check(&plan, is_ordered, table, host, options, &format!("seed {seed}"));
     }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use pgcolumnar_engine::expr::{Expr, Function, Operator};
 use pgcolumnar_engine::vector::{Collation, LogicalType, Scalar, compare};
-use pgcolumnar_engine::{Aggregate, AggregateFunction, Aggregation, Plan};
+use pgcolumnar_engine::{Aggregate, AggregateFunction, Aggregation, Join, JoinKind, Plan, Side};
 use pgcolumnar_format::numeric;
 
 use crate::table::Row;
@@ -89,9 +89,64 @@ pub fn run(plan: &Plan, table: &[Row]) -> Vec<Row> {
             window(rows, *offset, *count)
         }
         Plan::Limit { input, offset, count } => window(run(input, table), *offset, count.unwrap_or(u64::MAX)),
-        Plan::Join(_) => unimplemented!("joins"),
+        Plan::Join(plan) => join(plan, &run(&plan.probe, table), &run(&plan.build, table)),
         Plan::Union(inputs) => inputs.iter().flat_map(|input| run(input, table)).collect(),
     }
+}
+
+/// What [`run`] unwinds with rather than take long.
+pub struct TooManyPairs;
+
+fn join(join: &Join, probe: &[Row], build: &[Row]) -> Vec<Row> {
+    let types: Vec<LogicalType> = join.keys.iter().map(|key| key.probe.ty).collect();
+    let keys = |rows: &[Row], side: Side| -> Vec<Row> {
+        let keys =
+            || join.keys.iter().map(move |key| if side == Side::Probe { &key.probe } else { &key.build });
+        rows.iter().map(|row| keys().map(|key| evaluate(key, row)).collect()).collect()
+    };
+    let keys = [keys(probe, Side::Probe), keys(build, Side::Build)];
+    let mut sorted: Vec<(usize, &Row)> = keys[1].iter().enumerate().collect();
+    sorted.sort_by(|left, right| order_rows(&types, left.1, right.1));
+    let (mut matched, mut result) = ([vec![false; probe.len()], vec![false; build.len()]], Vec::new());
+    let mut pair_count = 0;
+    for (left, key) in keys[0].iter().enumerate().filter(|(_, key)| !key.contains(&Scalar::Null)) {
+        let first = sorted.partition_point(|other| order_rows(&types, other.1, key).is_lt());
+        for &(right, _) in sorted[first..].iter().take_while(|other| order_rows(&types, other.1, key).is_eq())
+        {
+            pair_count += 1;
+            if pair_count > 60_000 {
+                std::panic::resume_unwind(Box::new(TooManyPairs));
+            }
+            let pair = [&probe[left][..], &build[right]].concat();
+            if join.conditions.iter().all(|condition| holds(condition, &pair)) {
+                (matched[0][left], matched[1][right]) = (true, true);
+                result.push(pair);
+            }
+        }
+    }
+    if !matches!(join.kind, JoinKind::Inner | JoinKind::Outer(_) | JoinKind::Full) {
+        result.clear();
+    }
+    let nulls = [&join.probe, &join.build].map(|input| vec![Scalar::Null; input.column_types().len()]);
+    for (index, (side, rows)) in [(Side::Probe, probe), (Side::Build, build)].into_iter().enumerate() {
+        let (others, null) = (&keys[1 - index], vec![Scalar::Null]);
+        let others_have_null = others.contains(&null);
+        for ((row, key), &is_matched) in rows.iter().zip(&keys[index]).zip(&matched[index]) {
+            let is_kept = match join.kind {
+                JoinKind::Inner => false,
+                JoinKind::Full => !is_matched,
+                JoinKind::Outer(kept) | JoinKind::Anti(kept) => kept == side && !is_matched,
+                JoinKind::Semi(kept) => kept == side && is_matched,
+                JoinKind::NotIn(kept) => {
+                    kept == side && (others.is_empty() || !is_matched && *key != null && !others_have_null)
+                }
+            };
+            let mut parts = [&nulls[0][..], &nulls[1]];
+            parts[index] = row;
+            result.extend(is_kept.then(|| parts.concat()));
+        }
+    }
+    result
 }
 
 fn group(aggregation: &Aggregation, rows: &[Row]) -> Vec<Row> {

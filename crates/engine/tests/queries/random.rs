@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pgcolumnar_engine::expr::{Comparison, Encoding, Expr, Function, HostCall, LikePattern, Operator, Retry};
 use pgcolumnar_engine::vector::{Collation, LogicalType, Scalar};
-use pgcolumnar_engine::{Aggregate, AggregateFunction, Aggregation, Plan, Scan, SortKey};
+use pgcolumnar_engine::{Aggregate, AggregateFunction, Aggregation, Options, Plan, Scan, SortKey};
 
 use crate::naive::decimal;
 use crate::table::{Row, Table};
@@ -27,7 +27,16 @@ impl Dice {
         self.below(count) == 0
     }
 
-    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub fn options(&mut self) -> Options {
+        Options {
+            enable_qual_pushdown: !self.one_in(6),
+            enable_bloom_filter: !self.one_in(6),
+            enable_compressed_execution: !self.one_in(6),
+            enable_late_materialization: !self.one_in(6),
+        }
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())].clone()
     }
 }
@@ -76,7 +85,7 @@ fn row(id: usize, dice: &mut Dice) -> Row {
         if id / 4500 % 3 == 1 { Scalar::Null } else { Scalar::Word(-(id as i64) / 2500) },
     ];
     for column in [2, 4, 5, 8, 9, 10] {
-        if id > 11_000 && dice.one_in(9) {
+        if (id > 11_000 || (900..1100).contains(&id)) && dice.one_in(9) {
             row[column] = Scalar::Null;
         }
     }
@@ -93,7 +102,11 @@ pub fn column(index: usize) -> Expr {
 }
 
 pub fn scan(conditions: Vec<Expr>) -> Plan {
-    Plan::Scan(Scan { id: 0, columns: TYPES.to_vec(), conditions })
+    numbered_scan(0, conditions)
+}
+
+pub fn numbered_scan(id: usize, conditions: Vec<Expr>) -> Plan {
+    Plan::Scan(Scan { id, columns: TYPES.to_vec(), conditions })
 }
 
 pub fn integer(value: i64) -> Expr {
@@ -142,7 +155,7 @@ impl Generator<'_> {
         }
     }
 
-    fn condition(&mut self, depth: usize) -> Expr {
+    pub fn condition(&mut self, depth: usize) -> Expr {
         use Comparison::*;
         let index = self.dice.below(TYPES.len());
         match self.dice.below(if depth == 0 { 7 } else { 11 }) {
@@ -192,7 +205,7 @@ impl Generator<'_> {
     }
 
     /// Sorts by every column in the end, so that there is only one right answer.
-    fn top_n(&mut self, input: Plan) -> Plan {
+    pub fn top_n(&mut self, input: Plan) -> Plan {
         let types = input.column_types();
         let columns = [self.dice.below(types.len())].into_iter().chain(0..types.len());
         let columns: Vec<usize> =
@@ -215,9 +228,7 @@ impl Generator<'_> {
             }
             1 | 2 => return (self.top_n(plan), true),
             3 => {
-                let other =
-                    Plan::Scan(Scan { id: 1, columns: TYPES.to_vec(), conditions: vec![self.condition(1)] });
-                plan = Plan::Union(vec![plan, other]);
+                plan = Plan::Union(vec![plan, numbered_scan(1, vec![self.condition(1)])]);
             }
             _ => {}
         }

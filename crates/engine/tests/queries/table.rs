@@ -1,5 +1,6 @@
 //! Tables in memory, and a host that serves them.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -110,8 +111,10 @@ impl Stripe for OpenStripe {
 pub struct TestHost<'a> {
     table: &'a Table,
     resources: Resources,
-    next_pieces: [usize; 2],
+    next_pieces: [usize; 256],
     spill: Vec<u8>,
+    /// The size of `spill` when a task of a scan or a join last checked whether to stop.
+    pub spilled_in_task: Cell<usize>,
     /// The host unwinds when it has been checked this often.
     pub checks_left: usize,
 }
@@ -122,7 +125,14 @@ pub const DIVISION_BY_ZERO: &str = "division by zero";
 impl<'a> TestHost<'a> {
     pub fn new(table: &'a Table, helper_count: usize, memory_bytes: usize) -> Self {
         let resources = Resources { helper_count, memory_bytes };
-        Self { table, resources, next_pieces: [0; 2], spill: Vec::new(), checks_left: usize::MAX }
+        Self {
+            table,
+            resources,
+            next_pieces: [0; _],
+            spill: Vec::new(),
+            spilled_in_task: Cell::new(0),
+            checks_left: usize::MAX,
+        }
     }
 
     pub fn run(&mut self, plan: &Plan, options: Options) -> Result<(Vec<Row>, Statistics), Error> {
@@ -144,6 +154,11 @@ impl<'a> TestHost<'a> {
 }
 
 impl expr::Host for TestHost<'_> {
+    fn check_stop(&self) -> Result<(), EvalError> {
+        self.spilled_in_task.set(self.spill.len());
+        Ok(())
+    }
+
     fn call(&self, _: HostCall, args: &[&Vector], rows: &Bitmap, out: &mut Vector) -> Result<(), EvalError> {
         let words = out.start_words();
         for row in rows.iter() {
