@@ -1,6 +1,5 @@
 //! VACUUM FULL and CLUSTER: the order in which rows go into the new file.
 
-use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Relation};
 
 use super::sort::Sort;
@@ -11,13 +10,14 @@ use crate::storage::horizon::{Fate, Horizon};
 use crate::storage::maintain::rewrite::{Rewrite, Values};
 use crate::storage::table::Table;
 use crate::storage::visibility::Viewer;
+use crate::storage::xid::Xid;
 use crate::storage::{TableScan, tid_row};
 
 #[derive(Default)]
-struct Counts {
-    kept: f64,
-    removed: f64,
-    recently_dead: f64,
+pub struct Counts {
+    pub kept: f64,
+    pub removed: f64,
+    pub recently_dead: f64,
 }
 
 impl Counts {
@@ -34,29 +34,16 @@ impl Counts {
     }
 }
 
-/// Everything before `oldest_xmin` gets frozen, so the caller's earlier cutoffs hold as they are.
-#[pg_guard]
-#[allow(clippy::too_many_arguments)]
-pub unsafe extern "C-unwind" fn copy_for_cluster(
-    old: Relation,
-    new: Relation,
-    index: Relation,
-    _use_sort: bool,
-    oldest_xmin: pg_sys::TransactionId,
-    _xid_cutoff: *mut pg_sys::TransactionId,
-    _multi_cutoff: *mut pg_sys::MultiXactId,
-    kept: *mut f64,
-    removed: *mut f64,
-    recently_dead: *mut f64,
-) {
-    // SAFETY: both relations are ours and locked exclusively, `index` is null or open, and the counters
-    // are the caller's.
+/// # Safety
+/// Both relations are ours and locked exclusively, and `index` is null or open.
+pub unsafe fn copy(old: Relation, new: Relation, index: Relation, oldest_xmin: Xid) -> Counts {
+    // SAFETY: by the caller's promise.
     unsafe {
         let (old, new) = (Table::new(old), Table::new(new));
         let options = Options::of(old);
         let mut scan =
             TableScan::unrecorded(Viewer::new(old, &raw mut pg_sys::SnapshotAnyData), std::ptr::null());
-        let mut horizon = Horizon::at(old, oldest_xmin.into());
+        let mut horizon = Horizon::at(old, oldest_xmin);
         let mut rewrite = Rewrite::new(old, new, &options, &mut horizon);
         let mut counts = Counts::default();
         // Reading rows in an index's order decodes blocks over and over, so a sort always wins.
@@ -71,7 +58,7 @@ pub unsafe extern "C-unwind" fn copy_for_cluster(
             copy_indexed(old, index, &mut horizon, &mut rewrite, &mut counts);
         }
         rewrite.finish();
-        (*kept, *removed, *recently_dead) = (counts.kept, counts.removed, counts.recently_dead);
+        counts
     }
 }
 

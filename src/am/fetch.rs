@@ -8,7 +8,7 @@ use super::{owned, slot};
 use crate::storage::fetch::{self, Fetched, Fetcher};
 use crate::storage::table::Table;
 use crate::storage::visibility::Viewer;
-use crate::storage::xid::{Outcome, Xid};
+use crate::storage::xid::Outcome;
 use crate::storage::{row_tid, tid_row};
 
 #[repr(C)]
@@ -17,15 +17,8 @@ struct IndexFetch {
     fetcher: Fetcher,
 }
 
-#[pg_guard]
-pub unsafe extern "C-unwind" fn begin_index_fetch(
-    relation: pg_sys::Relation,
-) -> *mut pg_sys::IndexFetchTableData {
-    owned::hand_over(IndexFetch {
-        base: pg_sys::IndexFetchTableData { rel: relation },
-        fetcher: Fetcher::default(),
-    })
-    .cast()
+pub fn begin_index_fetch(base: pg_sys::IndexFetchTableData) -> *mut pg_sys::IndexFetchTableData {
+    owned::hand_over(IndexFetch { base, fetcher: Fetcher::default() }).cast()
 }
 
 /// There is no pin to give up, and what the fetcher knows holds for as long as the scan's snapshot.
@@ -118,51 +111,4 @@ pub unsafe extern "C-unwind" fn find_latest_version(scan: pg_sys::TableScanDesc,
             .filter(|updater| updater.xid.outcome() != Outcome::Aborted)
             .and_then(|updater| updater.ending.successor(row));
     }
-}
-
-/// Rows that turn out to be alive before an index's speculative clean-up is given up.
-const FRUITLESS_LOOKUP_LIMIT: usize = 24;
-
-#[pg_guard]
-pub unsafe extern "C-unwind" fn delete_index_tuples(
-    relation: pg_sys::Relation,
-    batch: *mut pg_sys::TM_IndexDeleteOp,
-) -> pg_sys::TransactionId {
-    // SAFETY: the batch has that many entries, and each entry's `id` indexes the statuses.
-    let (table, entries, statuses) = unsafe {
-        let count = (*batch).ndeltids as usize;
-        (
-            Table::new(relation),
-            std::slice::from_raw_parts_mut((*batch).deltids, count),
-            std::slice::from_raw_parts_mut((*batch).status, count),
-        )
-    };
-    // Old versions are the likeliest to be dead, and among them those that the index finds duplicated.
-    entries.sort_unstable_by_key(|entry| {
-        let status = &statuses[entry.id as usize];
-        (!status.knowndeletable, !status.promising, tid_row(entry.tid))
-    });
-    let (mut newest, mut fruitless_count) = (None::<Xid>, 0);
-    for entry in &*entries {
-        let status = &mut statuses[entry.id as usize];
-        match tid_row(entry.tid).and_then(|row| fetch::removable(table, row)) {
-            Some(ender) => {
-                status.knowndeletable = true;
-                newest = ender.into_iter().chain(newest).reduce(Xid::newer);
-                fruitless_count = 0;
-            }
-            None if status.knowndeletable => {
-                let ender = tid_row(entry.tid).and_then(|row| fetch::state(table, row).updater);
-                newest = ender.map(|updater| updater.xid).into_iter().chain(newest).reduce(Xid::newer);
-            }
-            None if fruitless_count == FRUITLESS_LOOKUP_LIMIT => break,
-            None => fruitless_count += 1,
-        }
-    }
-    // A btree expects an empty batch back if there is nothing to delete.
-    if !statuses.iter().any(|status| status.knowndeletable) {
-        // SAFETY: the batch is the caller's input and output.
-        unsafe { (*batch).ndeltids = 0 };
-    }
-    newest.unwrap_or(Xid(0)).raw()
 }

@@ -5,6 +5,7 @@ use std::ffi::c_char;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, ForkNumber, Relation};
 
+use crate::compat;
 use crate::compat::storage::{FileLocator, create_file};
 use crate::storage::meta::FIXED_BLOCK_COUNT;
 use crate::storage::table::Table;
@@ -118,9 +119,10 @@ pub unsafe extern "C-unwind" fn estimate_size(
         *pages = block_count.saturating_sub(FIXED_BLOCK_COUNT);
         *all_visible_share = 0.0;
         // The statistics know which rows are dead, but soon go out of date.
-        let is_unchanged = class.reltuples >= 0.0 && class.relpages as u32 == block_count;
+        let is_counted = compat::am::has_counted_rows(&class);
+        let is_unchanged = is_counted && class.relpages as u32 == block_count;
         *rows = if is_unchanged { class.reltuples.into() } else { stored_row_count(table) as f64 };
-        if class.reltuples < 0.0 && *pages < NEW_TABLE_PAGE_COUNT && !class.relhassubclass {
+        if !is_counted && *pages < NEW_TABLE_PAGE_COUNT && !class.relhassubclass {
             let row_bytes = pg_sys::get_rel_data_width(relation, attribute_widths) + HEAP_ROW_OVERHEAD_BYTES;
             let rows_per_page = ((pg_sys::BLCKSZ as i32 - 24) / row_bytes).max(1);
             *pages = NEW_TABLE_PAGE_COUNT;

@@ -12,7 +12,6 @@ use crate::storage::{is_columnar, write};
 
 static mut NEXT_EXECUTOR_START: pg_sys::ExecutorStart_hook_type = None;
 static mut NEXT_EXECUTOR_FINISH: pg_sys::ExecutorFinish_hook_type = None;
-static mut NEXT_RELATION_INFO: pg_sys::get_relation_info_hook_type = None;
 
 pub fn install() {
     // SAFETY: hooks are only touched on the backend thread, and the library is never unloaded.
@@ -21,9 +20,8 @@ pub fn install() {
         pg_sys::RegisterSubXactCallback(Some(at_subtransaction_event), std::ptr::null_mut());
         NEXT_EXECUTOR_START = std::ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_executor));
         NEXT_EXECUTOR_FINISH = std::ptr::replace(&raw mut pg_sys::ExecutorFinish_hook, Some(finish_executor));
-        NEXT_RELATION_INFO =
-            std::ptr::replace(&raw mut pg_sys::get_relation_info_hook, Some(hide_brin_indexes));
     }
+    compat::relation_hook::install();
 }
 
 #[pg_guard]
@@ -61,7 +59,7 @@ unsafe extern "C-unwind" fn start_executor(query: *mut pg_sys::QueryDesc, flags:
             Some(next) => pg_guard_ffi_boundary(|| next(query, flags)),
             None => pg_sys::standard_ExecutorStart(query, flags),
         }
-        compat::am::stop_bitmap_prefetching((*query).planstate);
+        compat::bitmap::stop_prefetching((*query).planstate);
     }
 }
 
@@ -81,18 +79,12 @@ unsafe extern "C-unwind" fn finish_executor(query: *mut pg_sys::QueryDesc) {
 }
 
 /// BRIN takes a TID's block for a block of the file, so a scan through it would lose rows.
-#[pg_guard]
-unsafe extern "C-unwind" fn hide_brin_indexes(
-    root: *mut pg_sys::PlannerInfo,
-    oid: pg_sys::Oid,
-    is_parent: bool,
-    info: *mut pg_sys::RelOptInfo,
-) {
-    // SAFETY: the planner has locked the relation, and the list holds its indexes.
+///
+/// # Safety
+/// The planner has locked the relation `oid`, and has just filled in `info` for it.
+pub unsafe fn hide_brin_indexes(oid: pg_sys::Oid, info: *mut pg_sys::RelOptInfo) {
+    // SAFETY: by the caller's promise.
     unsafe {
-        if let Some(next) = NEXT_RELATION_INFO {
-            pg_guard_ffi_boundary(|| next(root, oid, is_parent, info));
-        }
         let indexes = PgList::<pg_sys::IndexOptInfo>::from_pg((*info).indexlist);
         let brin_indexes: Vec<_> =
             indexes.iter_ptr().filter(|&index| (*index).relam == pg_sys::BRIN_AM_OID).collect();

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, IndexInfo, Relation};
 
 use super::scan::Scan;
 use crate::compat;
+use crate::compat::am::Entry;
 use crate::storage::horizon::{Fate, Horizon};
 use crate::storage::scan::Batch;
 use crate::storage::span::Span;
@@ -223,20 +224,12 @@ pub unsafe extern "C-unwind" fn validate(
         let mut scan = TableScan::unrecorded(Viewer::new(table, snapshot), std::ptr::null());
         let row_count = visit_indexable(&mut scan, true, |span, position, _| {
             let row = span.row_number(position);
-            let mut tid = row_tid(row);
-            let encoded = u64::from(tid_block(row)) << 16 | u64::from(tid.ip_posid);
+            let encoded = u64::from(tid_block(row)) << 16 | u64::from(row_tid(row).ip_posid);
             while indexed.next_if(|&other| other < encoded).is_some() {}
             if indexed.peek() != Some(&encoded) && keys.compute(span, position) {
-                pg_sys::index_insert(
-                    index,
-                    keys.values.as_mut_ptr(),
-                    keys.nulls.as_mut_ptr(),
-                    &mut tid,
-                    relation,
-                    uniqueness,
-                    false,
-                    info,
-                );
+                let entry =
+                    Entry { values: &mut keys.values, nulls: &mut keys.nulls, row, is_unchanged: false };
+                entry.insert(relation, index, info, uniqueness);
                 state.tups_inserted += 1.0;
             }
         });

@@ -6,6 +6,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, BulkInsertStateData, TupleTableSlot};
 
 use super::slot;
+use crate::compat::callbacks::InsertOptions;
 use crate::replication::{self, Change};
 use crate::storage::row_lock::withdraw;
 use crate::storage::state::{Lockers, RowState, States};
@@ -56,7 +57,7 @@ unsafe fn insert_and_publish(
     relation: pg_sys::Relation,
     slots: &[*mut TupleTableSlot],
     cid: u32,
-    options: c_int,
+    options: InsertOptions,
 ) {
     // SAFETY: by the caller's promise.
     unsafe {
@@ -68,8 +69,8 @@ unsafe fn insert_and_publish(
 }
 
 /// PostgreSQL skips the free-space map exactly when it fills a table that its transaction has created.
-fn expectation(options: c_int) -> impl Fn(usize) -> Expect {
-    let has = move |option: u32| options as u32 & option != 0;
+fn expectation(options: InsertOptions) -> impl Fn(usize) -> Expect {
+    let has = move |option: u32| options & option as InsertOptions != 0;
     move |row_count| match has(pg_sys::TABLE_INSERT_FROZEN) {
         is_frozen if is_frozen || has(pg_sys::TABLE_INSERT_SKIP_FSM) => Expect::Load { is_frozen },
         _ => Expect::Rows(row_count),
@@ -81,7 +82,7 @@ pub unsafe extern "C-unwind" fn insert(
     relation: pg_sys::Relation,
     slot: *mut TupleTableSlot,
     cid: u32,
-    options: c_int,
+    options: InsertOptions,
     _bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes valid arguments.
@@ -94,7 +95,7 @@ pub unsafe extern "C-unwind" fn insert_many(
     slots: *mut *mut TupleTableSlot,
     count: c_int,
     cid: u32,
-    options: c_int,
+    options: InsertOptions,
     _bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes that many slots.
@@ -102,7 +103,7 @@ pub unsafe extern "C-unwind" fn insert_many(
 }
 
 #[pg_guard]
-pub unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _options: c_int) {
+pub unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _options: InsertOptions) {
     // SAFETY: the relation is ours.
     let table = unsafe { Table::new(relation) };
     // COPY says this of a partition whenever it turns to others, and may well come back.
@@ -116,7 +117,7 @@ pub unsafe extern "C-unwind" fn insert_speculatively(
     relation: pg_sys::Relation,
     slot: *mut TupleTableSlot,
     cid: u32,
-    _options: c_int,
+    _options: InsertOptions,
     _bulk: *mut BulkInsertStateData,
     token: u32,
 ) {

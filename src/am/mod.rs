@@ -1,8 +1,8 @@
 //! The table access method: the callbacks through which PostgreSQL uses a columnar table.
 
 mod bitmap;
-mod cluster;
-mod fetch;
+pub mod cluster;
+pub mod fetch;
 pub mod file;
 pub mod hooks;
 mod index_build;
@@ -32,12 +32,9 @@ pub fn routine() -> &'static pg_sys::TableAmRoutine {
         scan_end: Some(scan::end),
         scan_rescan: Some(scan::rescan),
         scan_getnextslot: Some(scan::next_slot),
-        scan_set_tidrange: Some(scan::set_tid_range),
-        scan_getnextslot_tidrange: Some(scan::next_slot),
         parallelscan_estimate: Some(scan::estimate_parallel),
         parallelscan_initialize: Some(scan::initialize_parallel),
         parallelscan_reinitialize: Some(scan::reinitialize_parallel),
-        index_fetch_begin: Some(fetch::begin_index_fetch),
         index_fetch_reset: Some(fetch::reset_index_fetch),
         index_fetch_end: Some(fetch::end_index_fetch),
         index_fetch_tuple: Some(fetch::fetch_indexed),
@@ -45,7 +42,6 @@ pub fn routine() -> &'static pg_sys::TableAmRoutine {
         tuple_tid_valid: Some(scan::is_tid_valid),
         tuple_get_latest_tid: Some(fetch::find_latest_version),
         tuple_satisfies_snapshot: Some(fetch::satisfies_snapshot),
-        index_delete_tuples: Some(fetch::delete_index_tuples),
         tuple_insert: Some(insert::insert),
         tuple_insert_speculative: Some(insert::insert_speculatively),
         tuple_complete_speculative: Some(insert::complete_speculation),
@@ -54,9 +50,6 @@ pub fn routine() -> &'static pg_sys::TableAmRoutine {
         finish_bulk_insert: Some(insert::finish_bulk_insert),
         relation_nontransactional_truncate: Some(file::truncate_in_place),
         relation_copy_data: Some(file::copy_file),
-        relation_copy_for_cluster: Some(cluster::copy_for_cluster),
-        relation_vacuum: Some(vacuum::vacuum),
-        scan_analyze_next_tuple: Some(sample::next_analyzed_row),
         index_build_range_scan: Some(index_build::build),
         index_validate_scan: Some(index_build::validate),
         relation_size: Some(file::size),
@@ -65,7 +58,7 @@ pub fn routine() -> &'static pg_sys::TableAmRoutine {
         relation_estimate_size: Some(file::estimate_size),
         scan_sample_next_block: Some(sample::next_sampled_block),
         scan_sample_next_tuple: Some(sample::next_sampled_row),
-        ..compat::am::varying_callbacks()
+        ..compat::callbacks::varying_callbacks()
     });
     &ROUTINE
 }

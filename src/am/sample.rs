@@ -52,6 +52,43 @@ impl Scan {
         analysis.slice = bound(block.into())..bound(u64::from(block) + 1);
     }
 
+    /// # Safety
+    /// `slot` is a valid slot of the table.
+    pub unsafe fn next_analyzed_row(
+        &mut self,
+        live_rows: &mut f64,
+        dead_rows: &mut f64,
+        slot: *mut TupleTableSlot,
+    ) -> bool {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            while let Some(position) = self.next_analyzed_position() {
+                let Some(Analysis { horizon, batch: Some(Batch { span, hidden }), .. }) =
+                    &mut self.sample.analysis
+                else {
+                    break;
+                };
+                if hidden.contains(position) {
+                    continue;
+                }
+                let row = span.row_number(position);
+                // As on heap, a running transaction's work counts only if it is our own.
+                match horizon.fate(span.origin(position), span.state(row)) {
+                    Fate::Inserting(xid) if !xid.is_current() => {}
+                    Fate::Deleting(xid) if xid.is_current() => *dead_rows += 1.0,
+                    Fate::Dead | Fate::RecentlyDead => *dead_rows += 1.0,
+                    Fate::Live | Fate::Inserting(_) | Fate::Deleting(_) => {
+                        *live_rows += 1.0;
+                        slot::store(slot, span.table, row, span.data(position));
+                        return true;
+                    }
+                }
+            }
+            slot::empty(slot);
+            false
+        }
+    }
+
     /// The position of the slice's next row in the analysis's batch.
     fn next_analyzed_position(&mut self) -> Option<usize> {
         let count = self.sample.analysis.as_mut()?.slice.next()?;
@@ -64,44 +101,6 @@ impl Scan {
         }
         let analysis = self.sample.analysis.as_ref()?;
         Some(analysis.batch.as_ref()?.span.positions().start + (count - analysis.counted.start) as usize)
-    }
-}
-
-#[pg_guard]
-pub unsafe extern "C-unwind" fn next_analyzed_row(
-    scan: TableScanDesc,
-    _oldest_xmin: pg_sys::TransactionId,
-    live_rows: *mut f64,
-    dead_rows: *mut f64,
-    slot: *mut TupleTableSlot,
-) -> bool {
-    // SAFETY: the scan is ours, the slot is one of its table, and the counters are the caller's.
-    unsafe {
-        let scan = Scan::of(scan);
-        while let Some(position) = scan.next_analyzed_position() {
-            let Some(Analysis { horizon, batch: Some(Batch { span, hidden }), .. }) =
-                &mut scan.sample.analysis
-            else {
-                break;
-            };
-            if hidden.contains(position) {
-                continue;
-            }
-            let row = span.row_number(position);
-            // As on heap, a running transaction's work counts only if it is our own.
-            match horizon.fate(span.origin(position), span.state(row)) {
-                Fate::Inserting(xid) if !xid.is_current() => {}
-                Fate::Deleting(xid) if xid.is_current() => *dead_rows += 1.0,
-                Fate::Dead | Fate::RecentlyDead => *dead_rows += 1.0,
-                Fate::Live | Fate::Inserting(_) | Fate::Deleting(_) => {
-                    *live_rows += 1.0;
-                    slot::store(slot, span.table, row, span.data(position));
-                    return true;
-                }
-            }
-        }
-        slot::empty(slot);
-        false
     }
 }
 

@@ -12,7 +12,7 @@ use crate::storage::fetch::{Fetched, Fetcher};
 use crate::storage::scan::Batch;
 use crate::storage::table::{Table, fail};
 use crate::storage::visibility::Viewer;
-use crate::storage::{ROW_LIMIT, SharedCursor, TableScan, first_row_from, tid_row, write};
+use crate::storage::{ROW_LIMIT, SharedCursor, TableScan, first_row_from, write};
 
 #[repr(C)]
 pub struct Scan {
@@ -20,8 +20,9 @@ pub struct Scan {
     pub viewer: Viewer,
     /// Begun on first use, since bitmap and TID scans never need it.
     rows: Option<TableScan>,
-    bounds: Range<u64>,
-    batch: Option<Batch>,
+    /// Of a TID range scan.
+    pub bounds: Range<u64>,
+    pub batch: Option<Batch>,
     /// Of the last row returned from the batch.
     position: Option<usize>,
     pub fetcher: Fetcher,
@@ -93,6 +94,8 @@ impl Scan {
     #[cold]
     fn next_batch(&mut self, is_forward: bool) -> Option<()> {
         let mut rows = self.bounds.start..self.bounds.end.min(self.rows().end());
+        self.rows().claimable = rows.clone();
+        self.position = None;
         if let Some(Batch { span, .. }) = self.batch.take() {
             span.forget_decoded();
             if is_forward { rows.start = span.rows.end } else { rows.end = span.rows.start }
@@ -212,18 +215,6 @@ pub unsafe extern "C-unwind" fn next_slot(
         slot::empty(slot);
         false
     }
-}
-
-#[pg_guard]
-pub unsafe extern "C-unwind" fn set_tid_range(
-    scan: TableScanDesc,
-    lowest: pg_sys::ItemPointer,
-    highest: pg_sys::ItemPointer,
-) {
-    // SAFETY: the scan is ours, and both bounds are given.
-    let (scan, lowest, highest) = unsafe { (Scan::of(scan), *lowest, *highest) };
-    scan.bounds = first_row_from(lowest)..first_row_from(highest) + u64::from(tid_row(highest).is_some());
-    (scan.batch, scan.position) = (None, None);
 }
 
 #[pg_guard]

@@ -42,7 +42,7 @@ enum Source {
     Unknown,
 }
 
-pub static OPERATIONS: pg_sys::TupleTableSlotOps = compat::am::slot_operations();
+pub static OPERATIONS: pg_sys::TupleTableSlotOps = compat::callbacks::slot_operations();
 
 impl Slot {
     /// # Safety

@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::slot;
+use crate::compat;
 use crate::storage::row::RowData;
 use crate::storage::table::{Table, fail};
 use crate::storage::values::Datums;
-use crate::storage::xid::{Origin, Xid};
+use crate::storage::xid::Origin;
 use crate::storage::{first_row_from, row_tid};
 
 pub struct Sort {
@@ -76,6 +77,7 @@ impl Sort {
             for number in [count + 1, count + 2] {
                 pg_sys::TupleDescInitEntry(descriptor, number, std::ptr::null(), pg_sys::INT8OID, -1, 0);
             }
+            compat::storage::finish_descriptor(descriptor);
             let state = pg_sys::tuplesort_begin_heap(
                 descriptor,
                 numbers.len() as i32,
@@ -117,9 +119,7 @@ impl Sort {
                 pg_sys::ExecClearTuple(input);
                 (*input).tts_values.copy_from_nonoverlapping(values, count);
                 (*input).tts_isnull.copy_from_nonoverlapping(nulls, count);
-                for (index, word) in
-                    [(count, row), (count + 1, u64::from(origin.cid) << 32 | u64::from(origin.xid.0))]
-                {
+                for (index, word) in [(count, row), (count + 1, origin.to_word())] {
                     (*input).tts_values.add(index).write(word.into());
                     (*input).tts_isnull.add(index).write(false);
                 }
@@ -160,12 +160,12 @@ impl Sort {
             let (values, nulls) = ((*self.row_slot).tts_values, (*self.row_slot).tts_isnull);
             if let Some([_, output]) = self.widened {
                 pg_sys::tuplesort_gettupleslot(self.state, true, false, output, null_mut()).then_some(())?;
-                pg_sys::slot_getsomeattrs_int(output, count as i32 + 2);
+                pg_sys::slot_getsomeattrs(output, count as i32 + 2);
                 values.copy_from_nonoverlapping((*output).tts_values, count);
                 nulls.copy_from_nonoverlapping((*output).tts_isnull, count);
                 let [row, origin] =
                     [count, count + 1].map(|index| (*(*output).tts_values.add(index)).value() as u64);
-                Some((row, Origin { xid: Xid(origin as u32), cid: (origin >> 32) as u32 }))
+                Some((row, Origin::from_word(origin)))
             } else {
                 let tuple = pg_sys::tuplesort_getheaptuple(self.state, true).as_mut()?;
                 pg_sys::heap_deform_tuple(tuple, self.table.descriptor(), values, nulls);

@@ -8,6 +8,7 @@ use pgrx::PgList;
 use pgrx::pg_sys::{self, Relation};
 
 use crate::compat;
+use crate::compat::am::Entry;
 use crate::storage::row_tid;
 use crate::storage::table::{self, Table};
 
@@ -44,18 +45,9 @@ pub unsafe fn index_new_version(
             (*entry).t_tid = row_tid(row);
             // Like heap when its page is full, accept the conflict where the leaf has to be split.
             if !add_to_leaf(table, index, entry) {
-                let (unchecked, info) =
-                    (pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO, pg_sys::BuildIndexInfo(index));
-                pg_sys::index_insert(
-                    index,
-                    values.as_mut_ptr(),
-                    nulls.as_mut_ptr(),
-                    &mut row_tid(row),
-                    table.relation(),
-                    unchecked,
-                    true,
-                    info,
-                );
+                let info = pg_sys::BuildIndexInfo(index);
+                let entry = Entry { values: &mut values, nulls: &mut nulls, row, is_unchanged: true };
+                entry.insert(table.relation(), index, info, pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
                 pg_sys::pfree(info.cast());
             }
             pg_sys::pfree(entry.cast());

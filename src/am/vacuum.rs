@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 
-use pgrx::pg_sys::{self, Relation, VacOptValue};
-use pgrx::{PgLogLevel, PgSqlErrorCode, pg_guard};
+use pgrx::{PgLogLevel, PgSqlErrorCode, pg_guard, pg_sys};
 
 use crate::compat;
 use crate::storage::maintain::index_cleanup::{RemovedRows, clean_indexes};
@@ -11,15 +10,17 @@ use crate::storage::maintain::{self, Effort, Report, reclaim};
 use crate::storage::table::Table;
 use crate::storage::tid_row;
 
-#[pg_guard]
-pub unsafe extern "C-unwind" fn vacuum(
-    relation: Relation,
-    params: *mut pg_sys::VacuumParams,
-    strategy: pg_sys::BufferAccessStrategy,
-) {
-    // SAFETY: the relation is ours, and VACUUM holds its lock.
-    let (table, params) = unsafe { (Table::new(relation), &*params) };
-    let is_verbose = params.options & pg_sys::VACOPT_VERBOSE != 0;
+pub struct Request {
+    pub is_verbose: bool,
+    pub may_truncate: bool,
+    pub cleans_indexes: bool,
+    /// A run that takes this long is logged. Negative for none.
+    pub logged_duration_ms: i32,
+}
+
+pub fn vacuum(table: Table, request: &Request, strategy: pg_sys::BufferAccessStrategy) {
+    let &Request { is_verbose, may_truncate, cleans_indexes, logged_duration_ms } = request;
+    let relation = table.relation();
     // SAFETY: a transaction is open, and this is the command that it runs.
     let (started_at, oldest_multi) = unsafe {
         pg_sys::pgstat_progress_start_command(
@@ -31,7 +32,6 @@ pub unsafe extern "C-unwind" fn vacuum(
     let blocks_before = table.block_count();
     progress(pg_sys::PROGRESS_VACUUM_TOTAL_HEAP_BLKS, blocks_before.into());
     phase(pg_sys::PROGRESS_VACUUM_PHASE_SCAN_HEAP);
-    let may_truncate = params.truncate != VacOptValue::VACOPTVALUE_DISABLED;
     let mut pause = |report: &Report| {
         progress(pg_sys::PROGRESS_VACUUM_HEAP_BLKS_SCANNED, report.visited_page_count);
         compat::am::vacuum_delay_point();
@@ -43,7 +43,6 @@ pub unsafe extern "C-unwind" fn vacuum(
     report.removed_row_count += removed_first;
     let live_row_count = report.kept_row_count.saturating_sub(report.recently_dead_row_count);
 
-    let cleans_indexes = params.index_cleanup != VacOptValue::VACOPTVALUE_DISABLED;
     if cleans_indexes {
         vacuum_indexes(table, live_row_count, strategy);
     }
@@ -66,13 +65,9 @@ pub unsafe extern "C-unwind" fn vacuum(
         pg_sys::pgstat_progress_end_command();
     }
     // SAFETY: it compares two timestamps.
-    let is_slow = params.log_min_duration >= 0
+    let is_slow = logged_duration_ms >= 0
         && unsafe {
-            pg_sys::TimestampDifferenceExceeds(
-                started_at,
-                pg_sys::GetCurrentTimestamp(),
-                params.log_min_duration,
-            )
+            pg_sys::TimestampDifferenceExceeds(started_at, pg_sys::GetCurrentTimestamp(), logged_duration_ms)
         };
     if is_verbose || is_slow {
         log(table, &report, blocks_before, if is_verbose { PgLogLevel::INFO } else { PgLogLevel::LOG });

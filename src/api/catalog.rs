@@ -108,7 +108,7 @@ pub fn write(table: pg_sys::Oid, options: &StoredOptions) {
                     && pg_sys::ConditionalLockRelationOid(row.table(), pg_sys::ShareUpdateExclusiveLock as _)
             };
             if row.table() == table || (may_sweep() && is_current(catalog, row.tid)) {
-                pg_sys::CatalogTupleDelete(catalog, &mut row.tid);
+                pg_sys::CatalogTupleDelete(catalog, &raw mut row.tid);
             }
         });
         if *options != StoredOptions::default() {

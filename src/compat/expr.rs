@@ -19,9 +19,9 @@ pub fn may_execute(function: Oid) -> bool {
     let mode = pg_sys::ACL_EXECUTE as _;
     // SAFETY: catalog look-ups on the backend thread.
     let result = unsafe {
-        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
+        #[cfg(not(pg_since = "16"))]
         let result = pg_sys::pg_proc_aclcheck(function, pg_sys::GetUserId(), mode);
-        #[cfg(not(any(feature = "pg13", feature = "pg14", feature = "pg15")))]
+        #[cfg(pg_since = "16")]
         let result =
             pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, pg_sys::GetUserId(), mode);
         result
@@ -30,10 +30,10 @@ pub fn may_execute(function: Oid) -> bool {
 }
 
 /// Whether `split_part` counts negative fields from the end rather than refusing them.
-pub const SPLIT_PART_COUNTS_BACKWARDS: bool = !cfg!(feature = "pg13");
+pub const SPLIT_PART_COUNTS_BACKWARDS: bool = cfg!(pg_since = "14");
 
 /// Whether a whole power of a `numeric` gets 16 significant digits rather than 16 decimals.
-pub const POWER_SCALE_FOLLOWS_SIZE: bool = !cfg!(any(feature = "pg13", feature = "pg14", feature = "pg15"));
+pub const POWER_SCALE_FOLLOWS_SIZE: bool = cfg!(pg_since = "16");
 
 pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
 
@@ -48,7 +48,7 @@ pub unsafe fn mutate_children(
 ) -> *mut pg_sys::Node {
     // SAFETY: as the caller promises. Older headers declare the callback without its parameters.
     unsafe {
-        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15"))]
+        #[cfg(not(pg_since = "16"))]
         let mutator =
             std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut pg_sys::Node>(mutator);
         pg_sys::expression_tree_mutator(node, Some(mutator), context)
@@ -69,7 +69,7 @@ pub fn sort_library(collation: Oid) -> SortLibrary {
     // SAFETY: PostgreSQL returns a locale that it keeps, or null. Its union starts with the `locale_t`, or
     // with ICU's name and collator; the fields are read by position since a build may lack either library.
     unsafe {
-        #[cfg(any(feature = "pg13", feature = "pg14", feature = "pg15", feature = "pg16", feature = "pg17"))]
+        #[cfg(not(pg_since = "18"))]
         if pg_sys::lc_collate_is_c(collation) {
             return SortLibrary::None;
         }
@@ -77,21 +77,33 @@ pub fn sort_library(collation: Oid) -> SortLibrary {
         if locale.is_null() {
             return SortLibrary::Libc(std::ptr::null_mut());
         }
-        #[cfg(not(any(
-            feature = "pg13",
-            feature = "pg14",
-            feature = "pg15",
-            feature = "pg16",
-            feature = "pg17"
-        )))]
+        #[cfg(pg_since = "18")]
         if (*locale).collate_is_c {
             return SortLibrary::None;
         }
-        let handles = (&raw const (*locale).info).cast::<*mut c_void>();
-        if (*locale).provider as u8 == b'i' {
-            SortLibrary::Icu(*handles.add(1))
+        let (handles, provider) = cfg_select! {
+            pg_since = "19" => ((&raw const (*locale).__bindgen_anon_1).cast::<*mut c_void>(), provider_of(collation)),
+            _ => ((&raw const (*locale).info).cast::<*mut c_void>(), (*locale).provider),
+        };
+        if provider as u8 == b'i' { SortLibrary::Icu(*handles.add(1)) } else { SortLibrary::Libc(*handles) }
+    }
+}
+
+/// From 19 on, only the catalogs say which library a locale is of.
+#[cfg(pg_since = "19")]
+fn provider_of(collation: Oid) -> std::ffi::c_char {
+    use pg_sys::SysCacheIdentifier::{COLLOID, DATABASEOID};
+    // SAFETY: the database exists, and so does a collation whose locale has just been made.
+    unsafe {
+        let (cache, key, column) = if collation == pg_sys::DEFAULT_COLLATION_OID {
+            (DATABASEOID, pg_sys::MyDatabaseId, pg_sys::Anum_pg_database_datlocprovider)
         } else {
-            SortLibrary::Libc(*handles)
-        }
+            (COLLOID, collation, pg_sys::Anum_pg_collation_collprovider)
+        };
+        let row = pg_sys::SearchSysCache1(cache, key.into());
+        assert!(!row.is_null(), "a collation in use is in the catalogs");
+        let provider = pg_sys::SysCacheGetAttrNotNull(cache, row, column as _);
+        pg_sys::ReleaseSysCache(row);
+        provider.value() as _
     }
 }

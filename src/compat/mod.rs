@@ -1,8 +1,14 @@
-//! The only place that knows which PostgreSQL major this is.
+//! The only place that knows which PostgreSQL major this is. `build.rs` defines `cfg(pg_since)`.
 
 pub mod am;
+pub mod bitmap;
+pub mod callbacks;
+#[cfg(pg_since = "15")]
+mod decoding;
 pub mod expr;
+mod index_deletion;
 pub mod planner;
+pub mod relation_hook;
 pub mod replication;
 pub mod settings;
 pub mod storage;

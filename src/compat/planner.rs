@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Bitmapset, List, Node, PlannerInfo, RelOptInfo};
 
 /// Before 15, every custom scan was taken to project.
-#[cfg(any(feature = "pg13", feature = "pg14"))]
+#[cfg(not(pg_since = "15"))]
 pub const CUSTOMPATH_SUPPORT_PROJECTION: u32 = 0;
-#[cfg(not(any(feature = "pg13", feature = "pg14")))]
+#[cfg(pg_since = "15")]
 pub use pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
 
 /// An unordered, serial append of `paths`.
@@ -22,11 +22,11 @@ pub unsafe fn append_path(
     let nil = null_mut();
     // SAFETY: by the caller's promise.
     unsafe {
-        #[cfg(feature = "pg13")]
+        #[cfg(not(pg_since = "14"))]
         let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, nil, -1.0);
-        #[cfg(not(any(feature = "pg13", feature = "pg19")))]
+        #[cfg(all(pg_since = "14", not(pg_since = "19")))]
         let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, -1.0);
-        #[cfg(feature = "pg19")]
+        #[cfg(pg_since = "19")]
         let path = {
             let input = pg_sys::AppendPathInput { subpaths: paths, ..Default::default() };
             pg_sys::create_append_path(root, rel, input, nil, null_mut(), 0, false, -1.0)
@@ -41,7 +41,7 @@ pub unsafe fn append_path(
 /// # Safety
 /// `key` is an expression of the query that `root` plans.
 pub unsafe fn key_below_grouping(root: &PlannerInfo, key: *mut Node) -> *mut Node {
-    #[cfg(any(feature = "pg18", feature = "pg19"))]
+    #[cfg(pg_since = "18")]
     if root.group_rtindex > 0 {
         // SAFETY: by the caller's promise.
         return unsafe {
@@ -59,11 +59,11 @@ pub unsafe fn key_below_grouping(root: &PlannerInfo, key: *mut Node) -> *mut Nod
 pub unsafe fn matching_subplans(state: *mut pg_sys::PartitionPruneState) -> *mut Bitmapset {
     // SAFETY: by the caller's promise.
     unsafe {
-        #[cfg(any(feature = "pg13", feature = "pg14"))]
+        #[cfg(not(pg_since = "15"))]
         return pg_sys::ExecFindMatchingSubPlans(state);
-        #[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
+        #[cfg(all(pg_since = "15", not(pg_since = "18")))]
         return pg_sys::ExecFindMatchingSubPlans(state, false);
-        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        #[cfg(pg_since = "18")]
         return pg_sys::ExecFindMatchingSubPlans(state, false, null_mut());
     }
 }
@@ -76,17 +76,17 @@ pub unsafe fn begin_table_scan(
 ) -> pg_sys::TableScanDesc {
     // SAFETY: by the caller's promise.
     unsafe {
-        #[cfg(not(feature = "pg19"))]
+        #[cfg(not(pg_since = "19"))]
         return pg_sys::table_beginscan(relation, snapshot, 0, null_mut());
-        #[cfg(feature = "pg19")]
+        #[cfg(pg_since = "19")]
         return pg_sys::table_beginscan(relation, snapshot, 0, null_mut(), 0);
     }
 }
 
 /// Equal for equal calls, and from 14 on for no others that can share a result.
 pub fn aggregate_number(call: &pg_sys::Aggref) -> i32 {
-    #[cfg(feature = "pg13")]
+    #[cfg(not(pg_since = "14"))]
     return call.aggfnoid.to_u32() as i32;
-    #[cfg(not(feature = "pg13"))]
+    #[cfg(pg_since = "14")]
     return call.aggno;
 }

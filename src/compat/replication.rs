@@ -1,16 +1,8 @@
 //! Logical decoding across PostgreSQL majors.
 
-use pgrx::pg_sys::{self, ReorderBuffer};
-#[cfg(not(any(feature = "pg15", feature = "pg16", feature = "pg17")))]
-use pgrx::pg_sys::{
-    ReorderBufferAllocChange as allocate_change, ReorderBufferAllocTupleBuf as allocate_tuple,
-};
-#[cfg(any(feature = "pg15", feature = "pg16", feature = "pg17"))]
-use pgrx::pg_sys::{ReorderBufferGetChange as allocate_change, ReorderBufferGetTupleBuf as allocate_tuple};
+use pgrx::pg_sys;
 
 use super::storage::FileLocator;
-
-pub const TUPLE_HEADER_SIZE: usize = std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits);
 
 /// Tablespace, database and file number.
 ///
@@ -20,45 +12,50 @@ pub unsafe fn file_of(relation: pg_sys::Relation) -> [u32; 3] {
     // SAFETY: in every major, a locator is those three numbers.
     unsafe {
         std::mem::transmute::<FileLocator, [u32; 3]>(cfg_select! {
-            feature = "pg15" => (*relation).rd_node,
+            not(pg_since = "16") => (*relation).rd_node,
             _ => (*relation).rd_locator,
         })
     }
 }
 
-/// A change of a row, which still lacks its action.
-///
-/// # Safety
-/// `reorder` is valid. `old` and `new` are each a heap tuple, or empty.
-pub unsafe fn new_change(
-    reorder: *mut ReorderBuffer,
-    file: [u32; 3],
-    old: &[u8],
-    new: &[u8],
-) -> *mut pg_sys::ReorderBufferChange {
-    // SAFETY: a new change is zeroed, and each tuple is allocated with room for its header and its data.
+pub const PUBLISHING_HINT: &str = if cfg!(pg_since = "15") {
+    "Add pgcolumnar to shared_preload_libraries on this server and on its standbys."
+} else {
+    "Publishing a columnar table needs PostgreSQL 15 or later."
+};
+
+/// Registers our resource manager, and returns whether this major can have one. Call it while preloading.
+pub fn register_manager() -> bool {
+    #[cfg(pg_since = "15")]
+    super::decoding::register();
+    cfg!(pg_since = "15")
+}
+
+/// PostgreSQL's `XLogLogicalInfoActive`. From 19 on, a logical slot turns it on under `wal_level = replica`.
+#[inline]
+pub fn is_wal_decodable() -> bool {
+    // SAFETY: only this thread touches the variables.
     unsafe {
-        let change = allocate_change(reorder);
-        let row = &mut (*change).data.tp;
-        let locator = cfg_select! {
-            feature = "pg15" => &mut row.relnode,
-            _ => &mut row.rlocator,
-        };
-        *locator = std::mem::transmute::<[u32; 3], FileLocator>(file);
-        row.clear_toast_afterwards = true;
-        for (target, bytes) in [(&mut row.oldtuple, old), (&mut row.newtuple, new)] {
-            if bytes.is_empty() {
-                continue;
-            }
-            *target = allocate_tuple(reorder, bytes.len() - TUPLE_HEADER_SIZE);
-            let tuple = cfg_select! {
-                any(feature = "pg15", feature = "pg16") => &mut (**target).tuple,
-                _ => &mut **target,
-            };
-            tuple.t_data.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            (tuple.t_len, tuple.t_tableOid) = (bytes.len() as u32, pg_sys::InvalidOid);
-            pgrx::itemptr::item_pointer_set_all(&mut tuple.t_self, pg_sys::InvalidBlockNumber, 0);
+        #[cfg(pg_since = "19")]
+        if pg_sys::XLogLogicalInfo {
+            return true;
         }
-        change
+        pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
+    }
+}
+
+/// # Safety
+/// `relation` is open.
+pub unsafe fn published_actions(relation: pg_sys::Relation) -> pg_sys::PublicationActions {
+    // SAFETY: by the caller's promise. Before 15 the result is a copy for us to free.
+    unsafe {
+        cfg_select! {
+            pg_since = "15" => {
+                let mut description = pg_sys::PublicationDesc::default();
+                pg_sys::RelationBuildPublicationDesc(relation, &mut description);
+                description.pubactions
+            }
+            _ => *pgrx::PgBox::<_, pgrx::AllocatedByRust>::from_rust(pg_sys::GetRelationPublicationActions(relation)),
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::CStr;
 
-#[cfg(any(feature = "pg13", feature = "pg14"))]
+#[cfg(not(pg_since = "15"))]
 use pgrx::pg_sys::EmitWarningsOnPlaceholders as MarkGUCPrefixReserved;
-#[cfg(not(any(feature = "pg13", feature = "pg14")))]
+#[cfg(pg_since = "15")]
 use pgrx::pg_sys::MarkGUCPrefixReserved;
 
 pub fn reserve_prefix(prefix: &CStr) {

@@ -4,10 +4,10 @@
 //! logged once more, as heap tuples, in a record of our own resource manager that recovery ignores. Only a
 //! preloaded library can have one; without it, changing a published table is an error.
 
-mod manager;
-mod record;
+pub mod record;
 
-pub use manager::register_if_preloaded;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use pgcolumnar_format::Value;
 use pgrx::{PgMemoryContexts, PgSqlErrorCode, pg_sys};
 use record::Kind;
@@ -25,11 +25,20 @@ pub enum Change<'a> {
     Delete { old_row: u64 },
 }
 
+/// Set in the postmaster, from which every backend inherits it.
+static HAS_MANAGER: AtomicBool = AtomicBool::new(false);
+
+pub fn register_if_preloaded() {
+    // SAFETY: only this thread touches the flag.
+    if unsafe { pg_sys::process_shared_preload_libraries_in_progress } {
+        HAS_MANAGER.store(compat::replication::register_manager(), Ordering::Relaxed);
+    }
+}
+
 /// Call it once the change has been made. A speculative insertion is made when it is confirmed.
 #[inline]
 pub fn publish(table: Table, change: Change) {
-    // SAFETY: only this thread touches the setting.
-    if unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32 {
+    if compat::replication::is_wal_decodable() {
         log_or_refuse(table, change);
     }
 }
@@ -38,21 +47,21 @@ fn log_or_refuse(table: Table, change: Change) {
     if !table.needs_wal() || table.class().relrewrite != pg_sys::InvalidOid {
         return;
     }
-    if manager::is_registered() {
+    if HAS_MANAGER.load(Ordering::Relaxed) {
         // SAFETY: nothing that is allocated for the record outlives it.
         unsafe { PgMemoryContexts::new("pgcolumnar change").switch_to(|_| log(table, change)) };
     } else if is_published(table, change) {
         fail_with_hint(
             PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
             format!("cannot change columnar table \"{}\" because it is part of a publication", table.name()),
-            "Add pgcolumnar to shared_preload_libraries on this server and on its standbys.",
+            compat::replication::PUBLISHING_HINT,
         );
     }
 }
 
 fn is_published(table: Table, change: Change) -> bool {
     // SAFETY: the relation is open.
-    let actions = unsafe { compat::storage::published_actions(table.relation()) };
+    let actions = unsafe { compat::replication::published_actions(table.relation()) };
     match change {
         Change::Insert { .. } => actions.pubinsert,
         Change::Update { .. } => actions.pubupdate,

@@ -2,8 +2,6 @@
 //!
 //! Each version is a whole heap tuple, or empty. Like the rest of the WAL, this is in the machine's byte order.
 
-use std::ffi::CStr;
-
 use pgrx::{PgSqlErrorCode, pg_sys};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -23,25 +21,12 @@ pub enum Kind {
     Delete = 0x20,
 }
 
-impl Kind {
-    pub fn from_info(info: u8) -> Option<Self> {
-        [Self::Insert, Self::Update, Self::Delete].into_iter().find(|&kind| kind as u8 == info & 0xf0)
-    }
-
-    pub fn name(self) -> &'static CStr {
-        match self {
-            Self::Insert => c"INSERT",
-            Self::Update => c"UPDATE",
-            Self::Delete => c"DELETE",
-        }
-    }
-}
-
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Header {
-    file: [u32; 3],
-    old_size: u32,
+pub struct Header {
+    /// Tablespace, database and file number.
+    pub file: [u32; 3],
+    pub old_size: u32,
 }
 
 pub fn write(table: Table, kind: Kind, old: &[u8], new: &[u8]) {
@@ -60,42 +45,5 @@ pub fn write(table: Table, kind: Kind, old: &[u8], new: &[u8]) {
         }
         pg_sys::XLogSetRecordFlags(pg_sys::XLOG_INCLUDE_ORIGIN as u8);
         pg_sys::XLogInsert(MANAGER_ID, kind as u8);
-    }
-}
-
-pub struct Record<'a> {
-    pub kind: Kind,
-    pub xid: pg_sys::TransactionId,
-    pub origin: u16,
-    /// Tablespace, database and file number.
-    pub file: [u32; 3],
-    pub old: &'a [u8],
-    pub new: &'a [u8],
-}
-
-impl Record<'_> {
-    /// # Safety
-    /// `reader` stands on a record of ours, and stays there while the result is used.
-    pub unsafe fn read(reader: *mut pg_sys::XLogReaderState) -> Option<Self> {
-        // SAFETY: by the caller's promise.
-        let (decoded, data) = unsafe {
-            let decoded = &*(*reader).record;
-            let data =
-                std::ptr::slice_from_raw_parts(decoded.main_data.cast::<u8>(), decoded.main_data_len as _);
-            (decoded, data.as_ref()?)
-        };
-        let (header, versions) = Header::read_from_prefix(data).ok()?;
-        let (old, new) = versions.split_at_checked(header.old_size as usize)?;
-        let kind = Kind::from_info(decoded.header.xl_info)?;
-        [old, new].iter().all(|tuple| tuple.is_empty() || tuple.len() >= compat::TUPLE_HEADER_SIZE).then_some(
-            Self {
-                kind,
-                xid: decoded.header.xl_xid,
-                origin: decoded.record_origin,
-                file: header.file,
-                old,
-                new,
-            },
-        )
     }
 }

@@ -13,7 +13,7 @@ use super::page::{PageKind, stored};
 use super::table::Table;
 use super::tail;
 use super::tree::{Payload, Tree, TreeValue};
-use super::xid::{Origin, Xid};
+use super::xid::Origin;
 
 pub type Directory = Tree<Container>;
 
@@ -38,7 +38,7 @@ stored! {
     struct StoredContainer {
         kind: U32,
         block: U32,
-        /// A stripe's id, or a reservation's xid in the low half and cid in the high.
+        /// A stripe's id, or a reservation's origin.
         detail: U64,
         unused: U32,
     }
@@ -50,7 +50,7 @@ impl TreeValue for Container {
 
     fn encode(self) -> Payload {
         let (kind, block, detail) = match self {
-            Self::Reserved(origin) => (1, 0, u64::from(origin.cid) << 32 | u64::from(origin.xid.0)),
+            Self::Reserved(origin) => (1, 0, origin.to_word()),
             Self::Tail { block } => (2, block, 0),
             Self::Stripe(address) => (3, address.block, address.id),
         };
@@ -62,7 +62,7 @@ impl TreeValue for Container {
         let stored: StoredContainer = transmute!(*payload);
         let (block, detail) = (stored.block.get(), stored.detail.get());
         match stored.kind.get() {
-            1 => Some(Self::Reserved(Origin { xid: Xid(detail as u32), cid: (detail >> 32) as u32 })),
+            1 => Some(Self::Reserved(Origin::from_word(detail))),
             2 => Some(Self::Tail { block }),
             3 => Some(Self::Stripe(StripeAddress { block, id: detail })),
             _ => None,

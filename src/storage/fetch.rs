@@ -234,7 +234,8 @@ impl Fetcher {
             // SAFETY: the relation and the snapshot are valid.
             unsafe {
                 let inserter = if origin.is_frozen() { Origin::FROZEN } else { origin }.xid.raw();
-                pg_sys::PredicateLockTID(table.relation(), &mut row_tid(row), viewer.snapshot(), inserter);
+                let mut tid = row_tid(row);
+                pg_sys::PredicateLockTID(table.relation(), &raw mut tid, viewer.snapshot(), inserter);
             }
             // Read again: a writer that came before the predicate lock has not noticed us.
             self::state(table, row).updater.inspect(|updater| viewer.missed_write(updater.xid));

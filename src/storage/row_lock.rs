@@ -116,7 +116,7 @@ impl Claim {
         if is_serializable() {
             let (mut tid, block) = (row_tid(self.row), super::tid_block(self.row));
             // SAFETY: the relation is open.
-            unsafe { pg_sys::CheckForSerializableConflictIn(self.table.relation(), &mut tid, block) };
+            unsafe { pg_sys::CheckForSerializableConflictIn(self.table.relation(), &raw mut tid, block) };
         }
         let mode = granted.own_mode().map_or(self.mode, |held| held.max(self.mode));
         let updater = Updater { xid: self.origin.xid, cid: self.origin.cid, mode, ending };
@@ -236,7 +236,7 @@ impl Claim {
         // SAFETY: the relation is open. `Drop` or abort releases the lock.
         unsafe {
             if self.wait == Wait::Block {
-                pg_sys::LockTuple(relation, &mut tid, self.queue_mode());
+                pg_sys::LockTuple(relation, &raw mut tid, self.queue_mode());
             } else if !compat::storage::try_lock_tuple(
                 relation,
                 &mut tid,
@@ -254,8 +254,9 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.is_queued && !std::thread::panicking() {
+            let mut tid = row_tid(self.row);
             // SAFETY: `join_queue` took this lock.
-            unsafe { pg_sys::UnlockTuple(self.table.relation(), &mut row_tid(self.row), self.queue_mode()) };
+            unsafe { pg_sys::UnlockTuple(self.table.relation(), &raw mut tid, self.queue_mode()) };
         }
     }
 }
@@ -270,7 +271,8 @@ pub fn wait_for(
     // SAFETY: the relation is open, and no page is locked.
     unsafe {
         if wait == Wait::Block {
-            pg_sys::XactLockTableWait(xid.raw(), table.relation(), &mut row_tid(row), purpose);
+            let mut tid = row_tid(row);
+            pg_sys::XactLockTableWait(xid.raw(), table.relation(), &raw mut tid, purpose);
         } else if !compat::storage::has_transaction_ended(xid.raw(), wait == Wait::Error) {
             return Err(give_up(table, wait));
         }

@@ -37,15 +37,15 @@ impl SharedCursor {
         self.next_row.store(0, Ordering::SeqCst);
     }
 
-    fn claim(&self, table: Table, end: u64) -> Option<Range<u64>> {
+    fn claim(&self, table: Table, within: &Range<u64>) -> Option<Range<u64>> {
         loop {
-            let start = self.next_row.load(Ordering::SeqCst);
+            let next = self.next_row.load(Ordering::SeqCst);
+            let (start, end) = (next.max(within.start), within.end);
             let claimed_end = match directory::first_run(table, start..end)? {
                 (rows, Container::Tail { .. }) => end.min(rows.start + TAIL_ROWS_PER_CLAIM),
                 (rows, _) => rows.end,
             };
-            if self.next_row.compare_exchange(start, claimed_end, Ordering::SeqCst, Ordering::SeqCst).is_ok()
-            {
+            if self.next_row.compare_exchange(next, claimed_end, Ordering::SeqCst, Ordering::SeqCst).is_ok() {
                 return Some(start..claimed_end);
             }
         }
@@ -64,6 +64,8 @@ pub struct TableScan {
     end: u64,
     /// What is left of the table, or of the last claim.
     pub remaining: Range<u64>,
+    /// What a parallel scan shares out.
+    pub claimable: Range<u64>,
     shared: *const SharedCursor,
 }
 
@@ -99,7 +101,7 @@ impl TableScan {
             write::flush_table(viewer.table());
         }
         let end = Meta::read(viewer.table()).map_or(0, |meta| meta.next_row.get());
-        Self { viewer, end, remaining: 0..if shared.is_null() { end } else { 0 }, shared }
+        Self { viewer, end, remaining: 0..if shared.is_null() { end } else { 0 }, claimable: 0..end, shared }
     }
 
     pub fn viewer(&self) -> Viewer {
@@ -118,7 +120,7 @@ impl TableScan {
             }
             self.remaining.start = self.remaining.end;
             // SAFETY: by the promise given when the scan began.
-            self.remaining = unsafe { self.shared.as_ref() }?.claim(self.viewer.table(), self.end)?;
+            self.remaining = unsafe { self.shared.as_ref() }?.claim(self.viewer.table(), &self.claimable)?;
         }
     }
 

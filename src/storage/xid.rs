@@ -119,4 +119,13 @@ impl Origin {
     pub fn frozen(self) -> Self {
         Self { cid: Self::FROZEN_CID, ..self }
     }
+
+    /// The xid in the low half and the cid in the high. The directory stores this form.
+    pub fn to_word(self) -> u64 {
+        u64::from(self.cid) << 32 | u64::from(self.xid.0)
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self { xid: Xid(word as u32), cid: (word >> 32) as u32 }
+    }
 }
