@@ -5,7 +5,7 @@ OLD_PG := 15
 NEW_PG := 18
 
 .PHONY: test lint test-rust test-server test-upgrade install psql demo clean
-.PHONY: bench bench-analytics bench-transactions bench-operations
+.PHONY: bench bench-analytics bench-tpch bench-transactions bench-operations
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -42,6 +42,9 @@ bench:
 
 bench-analytics:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.analytics $(ARGS)
+
+bench-tpch:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.tpch $(ARGS)
 
 bench-transactions:
 	@$(RUN) python -m bench.transactions $(ARGS)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness.cluster import Cluster, Connection
 
@@ -35,6 +36,20 @@ def pgbench_rate(cluster: Cluster, database: str, *options: str, script: str = "
 def cpu_seconds(pid: int) -> float:
     """The time that all of a process's threads, past and present, have spent on a processor."""
     return time.clock_gettime(~pid << 3 | 2)  # Linux's clock_getcpuclockid(3), which Python lacks
+
+
+def hot_times(run: Callable[[], Any], pid: int, tries: int) -> tuple[float, float]:
+    """The best wall and processor time of the runs after the first."""
+    times = []
+    for _ in range(tries):
+        start, cpu_start = time.perf_counter(), cpu_seconds(pid)
+        run()
+        times.append((time.perf_counter() - start, cpu_seconds(pid) - cpu_start))
+    return min(wall for wall, _ in times[1:]), min(cpu for _, cpu in times[1:])
+
+
+def fetch(connection: Any, sql: str) -> Sequence[Sequence[Any]]:
+    return list(connection.execute(sql).fetchall())
 
 
 def peak_private_bytes(connection: Connection, sql: str) -> int:

@@ -3,8 +3,6 @@
 import argparse
 import math
 import os
-import time
-from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,7 @@ from psycopg.sql import quote
 
 from bench.clickbench.report import FLOOR_SECONDS
 from bench.clickbench.systems import SERVER_SETTINGS
-from bench.measure import cpu_seconds, machine, megabytes, peak_private_bytes, say, seconds, table
+from bench.measure import fetch, hot_times, machine, megabytes, peak_private_bytes, say, seconds, table
 from harness.cluster import Cluster, Connection
 from harness.installation import Installation
 
@@ -24,8 +22,6 @@ HERE = Path(__file__).parent
 TABLES = ("readings", "sales", "visits")
 SPILLED_GROUPS = 10_000_000
 SPILL_BUDGET = "64MB"
-
-Rows = Sequence[Sequence[Any]]
 
 
 def load(duck: duckdb.DuckDBPyConnection, ours: Connection, row_count: int, scratch: Path) -> None:
@@ -39,16 +35,6 @@ def load(duck: duckdb.DuckDBPyConnection, ours: Connection, row_count: int, scra
         scratch.unlink()
 
 
-def measure(run: Callable[[], Any], pid: int, tries: int) -> tuple[float, float]:
-    """The best wall and processor time of the runs after the first."""
-    times = []
-    for _ in range(tries):
-        start, cpu_start = time.perf_counter(), cpu_seconds(pid)
-        run()
-        times.append((time.perf_counter() - start, cpu_seconds(pid) - cpu_start))
-    return min(wall for wall, _ in times[1:]), min(cpu for _, cpu in times[1:])
-
-
 def agree(left: Any, right: Any) -> bool:
     """DuckDB averages in floating point, and the order of a sum of floats is open."""
     if isinstance(left, list | tuple):
@@ -58,15 +44,11 @@ def agree(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
-def fetch(connection: Any, sql: str) -> Rows:
-    return list(connection.execute(sql).fetchall())
-
-
 def compare(duck: Any, ours: Connection, queries: dict[int, str], tries: int) -> tuple[str, list[int]]:
     lines, ratios, wrong = [], [], []
     for number, sql in queries.items():
-        our_times = measure(partial(ours.execute, sql), ours.info.backend_pid, tries)
-        duck_times = measure(partial(fetch, duck, sql), os.getpid(), tries)
+        our_times = hot_times(partial(ours.execute, sql), ours.info.backend_pid, tries)
+        duck_times = hot_times(partial(fetch, duck, sql), os.getpid(), tries)
         ratios.append((our_times[0] + FLOOR_SECONDS) / (duck_times[0] + FLOOR_SECONDS))
         figures = (f"{time * 1000:,.1f}" for time in (*our_times, *duck_times))
         lines.append([f"Q{number}", *figures, f"{ratios[-1]:.2f}"])

@@ -114,7 +114,7 @@ fn join(join: &Join, probe: &[Row], build: &[Row]) -> Vec<Row> {
         for &(right, _) in sorted[first..].iter().take_while(|other| order_rows(&types, other.1, key).is_eq())
         {
             pair_count += 1;
-            if pair_count > 60_000 {
+            if pair_count > 20_000 + probe.len() + build.len() {
                 std::panic::resume_unwind(Box::new(TooManyPairs));
             }
             let pair = [&probe[left][..], &build[right]].concat();
