@@ -3,7 +3,12 @@
 import json
 
 ROW_COUNT = 24_000
-NAMES = {"scan": "ColumnarScan", "aggregate": "ColumnarAggregate", "top_n": "ColumnarTopN"}
+NAMES = {
+    "scan": "ColumnarScan",
+    "aggregate": "ColumnarAggregate",
+    "top_n": "ColumnarTopN",
+    "join": "ColumnarHashJoin",
+}
 
 COLUMNS = """
     i AS id,

@@ -7,6 +7,7 @@ pub mod callbacks;
 mod decoding;
 pub mod expr;
 mod index_deletion;
+pub mod join;
 pub mod planner;
 pub mod relation_hook;
 pub mod replication;

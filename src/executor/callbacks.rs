@@ -6,6 +6,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomScanState, ParallelContext, TupleTableSlot};
 
 use super::counters::SharedCounters;
+use super::kept::Kept;
 use super::node::Node;
 use super::row_mode::RowMode;
 use crate::planner::nodes::new_node;
@@ -15,6 +16,8 @@ use crate::storage::SharedCursor;
 struct State {
     base: CustomScanState,
     node: *mut Node,
+    /// Apart from the node, which is in use while the scan is fused.
+    kept: *mut Kept,
     /// An abort skips `EndCustomScan`, but always deletes the query's memory.
     on_delete: pg_sys::MemoryContextCallback,
 }
@@ -54,6 +57,13 @@ pub unsafe fn node_of<'a, T>(state: *mut T) -> &'a mut Node {
     unsafe { &mut *(*state.cast::<State>()).node }
 }
 
+/// # Safety
+/// `state` is a native step that has begun, and no other reference to its kept rows is in use.
+pub unsafe fn kept_of<'a, T>(state: *mut T) -> &'a mut Kept {
+    // SAFETY: by the caller's promise.
+    unsafe { &mut *(*state.cast::<State>()).kept }
+}
+
 #[pg_guard]
 pub unsafe extern "C-unwind" fn create_state(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
     // SAFETY: `State` starts with the node that the tag names.
@@ -73,25 +83,29 @@ unsafe extern "C-unwind" fn begin(base: *mut CustomScanState, estate: *mut pg_sy
             let jit_flags = std::mem::take(&mut (*estate).es_jit_flags);
             let needless = pg_sys::EXEC_FLAG_REWIND | pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK;
             (*base).ss.ps.lefttree = pg_sys::ExecInitNode(input, estate, flags & !needless as c_int);
+            (*base).ss.ps.righttree =
+                pg_sys::ExecInitNode((*(*base).ss.ps.plan).righttree, estate, flags & !needless as c_int);
             (*estate).es_jit_flags = jit_flags;
         }
         let state = base.cast::<State>();
         (*state).node = Box::into_raw(Box::new(Node::new(base)));
+        (*state).kept = Box::into_raw(Box::default());
         (*state).on_delete.func = Some(drop_node);
-        (*state).on_delete.arg = (*state).node.cast();
+        (*state).on_delete.arg = state.cast();
         pg_sys::MemoryContextRegisterResetCallback((*estate).es_query_cxt, &raw mut (*state).on_delete);
     }
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn drop_node(node: *mut c_void) {
-    // SAFETY: `begin` boxed the node, and this runs once.
+unsafe extern "C-unwind" fn drop_node(state: *mut c_void) {
+    // SAFETY: `begin` boxed both, and this runs once, before the state is freed.
     unsafe {
         // FATAL does not unwind, so the node may be in the middle of a call that helpers are working for.
         if pg_sys::proc_exit_inprogress {
             pgcolumnar_engine::stop_helpers();
         } else {
-            drop(Box::from_raw(node.cast::<Node>()));
+            let state = &*state.cast::<State>();
+            drop((Box::from_raw(state.node), Box::from_raw(state.kept)));
         }
     }
 }
@@ -112,9 +126,10 @@ unsafe extern "C-unwind" fn rescan(state: *mut CustomScanState) {
             return;
         }
         // An input with changed parameters is rescanned when it is next read.
-        let input = (*state).ss.ps.lefttree;
-        if !input.is_null() && (*input).chgParam.is_null() {
-            pg_sys::ExecReScan(input);
+        for input in [(*state).ss.ps.lefttree, (*state).ss.ps.righttree] {
+            if !input.is_null() && (*input).chgParam.is_null() {
+                pg_sys::ExecReScan(input);
+            }
         }
     }
 }
@@ -124,7 +139,9 @@ unsafe extern "C-unwind" fn end(state: *mut CustomScanState) {
     // SAFETY: the executor calls a node that has begun.
     unsafe {
         node_of(state).close();
+        *kept_of(state) = Kept::default();
         pg_sys::ExecEndNode((*state).ss.ps.lefttree);
+        pg_sys::ExecEndNode((*state).ss.ps.righttree);
     }
 }
 

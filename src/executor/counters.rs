@@ -3,17 +3,18 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use pgcolumnar_engine::{ScanStatistics, Statistics};
+use pgcolumnar_engine::{JoinStatistics, ScanStatistics, Statistics};
 
 type ScanCounter = (&'static CStr, fn(&ScanStatistics) -> u64);
 
-const SCAN_COUNTERS: [ScanCounter; 9] = [
+const SCAN_COUNTERS: [ScanCounter; 10] = [
     (c"Chunk Groups Read", |scan| scan.groups_read),
     (c"Chunk Groups Answered from Metadata", |scan| scan.groups_from_metadata),
     (c"Chunk Groups Skipped by Min/Max", |scan| scan.groups_skipped_by_bounds),
     (c"Chunk Groups Skipped by Bloom Filter", |scan| scan.groups_skipped_by_bloom),
     (c"Chunk Groups Skipped by Dictionary", |scan| scan.groups_skipped_by_dictionary),
     (c"Chunk Groups Skipped by Top-N", |scan| scan.groups_skipped_by_threshold),
+    (c"Chunk Groups Skipped by Join", |scan| scan.groups_skipped_by_join),
     (c"Chunk Groups Skipped as Invisible", |scan| scan.groups_skipped_as_hidden),
     (c"Rows Removed Natively", |scan| scan.rows_in.saturating_sub(scan.rows_out)),
     (c"Bytes Read", |scan| scan.bytes_read),
@@ -25,6 +26,8 @@ pub struct Counters {
     /// Zero for a step that another one ran.
     pub thread_count: usize,
     pub spilled_bytes: u64,
+    /// Of a join's largest run.
+    pub join: JoinStatistics,
 }
 
 impl Counters {
@@ -36,6 +39,12 @@ impl Counters {
     pub fn add_scan(&mut self, statistics: &ScanStatistics) {
         for (count, (_, read)) in self.scan.iter_mut().zip(SCAN_COUNTERS) {
             *count += read(statistics);
+        }
+    }
+
+    pub fn add_join(&mut self, statistics: &JoinStatistics) {
+        if statistics.memory_bytes >= self.join.memory_bytes {
+            self.join = statistics.clone();
         }
     }
 

@@ -5,9 +5,11 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, CustomScan, CustomScanState, ExplainState, List};
 
+use super::callbacks::kept_of;
 use super::counters::Counters;
 use crate::compat;
 use crate::planner::aggregate_call::AggregateCall;
+use crate::planner::join::HashJoin;
 use crate::planner::nodes::{Expression, expression_list, items, list_of};
 use crate::planner::step::{Conditions, Grouping, Step, TopN};
 
@@ -42,15 +44,21 @@ pub unsafe fn explain(
             }
             Some(Step::Aggregate(grouping)) => reasons.extend(printer.grouping(grouping)),
             Some(Step::TopN(top)) => reasons.extend(printer.top_n(top)),
+            Some(Step::Join(join)) => reasons.extend(printer.join(join)),
         }
-        if !conditions.native.is_empty() {
-            let all = pg_sys::make_ands_explicit(expression_list(&conditions.native));
-            printer.list(c"Native Filter", [printer.text(Expression::new(all))]);
-        }
+        printer.conjunction(c"Native Filter", &conditions.native);
         reasons.dedup();
         printer.list(c"Not Native", reasons.into_iter().map(String::into_bytes));
         if (*output).analyze {
             printer.counters(counters, step.is_none());
+            if let Some(row_count) = kept_of(state).row_count() {
+                pg_sys::ExplainPropertyInteger(
+                    c"Rows Kept for Rescans".as_ptr(),
+                    ptr::null(),
+                    row_count as i64,
+                    output,
+                );
+            }
         }
     }
 }
@@ -127,6 +135,31 @@ impl Printer {
         top.keys.iter().filter_map(|key| key.obstacle()).collect()
     }
 
+    /// Returns what PostgreSQL evaluates for the step.
+    fn join(&self, join: &HashJoin) -> Vec<String> {
+        self.property(c"Join Type", join.kind_name());
+        let equality = |&[probe, build]: &[Expression; 2]| {
+            [b"(", &self.text(probe)[..], b" = ", &self.text(build), b")"].concat()
+        };
+        self.list(c"Hash Keys", join.keys.iter().map(equality));
+        self.conjunction(c"Join Filter", &join.conditions);
+        join.expressions().into_iter().filter_map(Expression::obstacle).collect()
+    }
+
+    fn conjunction(&self, label: &CStr, conditions: &[Expression]) {
+        if !conditions.is_empty() {
+            // SAFETY: the conditions are expressions.
+            let all = unsafe { Expression::new(pg_sys::make_ands_explicit(expression_list(conditions))) };
+            self.list(label, [self.text(all)]);
+        }
+    }
+
+    fn property(&self, label: &CStr, value: &str) {
+        let value = CString::new(value).unwrap_or_default();
+        // SAFETY: `explain` was given the state.
+        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output) };
+    }
+
     fn counters(&self, counters: &Counters, is_scan: bool) {
         // SAFETY: `explain` was given the state.
         let is_text = unsafe { (*self.output).format } == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT;
@@ -138,6 +171,13 @@ impl Printer {
             if is_scan && (count > 0 || index == 0 || !is_text) {
                 show(label, count);
             }
+        }
+        if !counters.join.method.is_empty() {
+            self.property(c"Look-up", counters.join.method);
+            show(c"Table Bytes", counters.join.memory_bytes);
+        }
+        if counters.join.partition_count > 0 {
+            show(c"Partitions", counters.join.partition_count);
         }
         if counters.thread_count > 0 {
             show(c"Threads", counters.thread_count as u64);

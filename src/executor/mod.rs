@@ -10,7 +10,9 @@ pub mod datum;
 mod explain;
 pub mod fallback;
 mod fuse;
+mod heap;
 mod host;
+mod kept;
 mod node;
 mod output;
 mod replay;
@@ -19,3 +21,4 @@ mod source;
 mod spill;
 
 pub use callbacks::create_state;
+pub use node::in_context;

@@ -9,12 +9,13 @@ use pgrx::{PgLogLevel, PgSqlErrorCode, function_name};
 
 use super::callbacks::{Shared, node_of};
 use super::counters::Counters;
-use super::fuse::{self, Tally};
+use super::fuse::{self, RowCount, Tally};
 use super::host::Host;
 use super::output::Output;
 use super::replay::{self, Replay};
 use super::row_mode::RowMode;
 use crate::api::settings;
+use crate::planner::step::StepKind;
 
 pub struct Node {
     state: *mut CustomScanState,
@@ -165,6 +166,15 @@ impl Node {
                 // SAFETY: only a native step has a scan id, and a fused one is not in use.
                 if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
                     .add_scan(scan);
+            }
+            if let RowCount::Join(id) = tally.rows
+                // SAFETY: a tally is of a node of the running plan.
+                && unsafe { StepKind::of_plan((*tally.state).plan) } == Some(StepKind::Join)
+                && let Some(join) = statistics.joins.get(id)
+            {
+                // SAFETY: as for a scan.
+                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
+                    .add_join(join);
             }
             if !is_own {
                 // SAFETY: a step is tallied only if it is instrumented.

@@ -55,6 +55,7 @@ pub unsafe fn is_unchanged(state: &PlanState) -> bool {
                 .cast::<pg_sys::Param>()
                 .is_some_and(|parameter| pg_sys::bms_is_member(parameter.paramid, state.chgParam))
         };
-        (*state.lefttree).chgParam.is_null() && !parameters.iter().any(is_changed)
+        let is_same = |input: *mut PlanState| input.as_ref().is_none_or(|input| input.chgParam.is_null());
+        is_same(state.lefttree) && is_same(state.righttree) && !parameters.iter().any(is_changed)
     }
 }

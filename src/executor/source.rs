@@ -8,6 +8,8 @@ use pgcolumnar_engine::{Piece, Rows, Stripe, StripeColumn};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 use pgrx::pg_sys::{self, PlanState, Relation};
 
+use super::heap::HeapRows;
+use super::kept::Matches;
 use super::node::{in_context, report};
 use crate::compat;
 use crate::storage::maintain::verify::verify_columns;
@@ -24,6 +26,7 @@ const PIECE_BYTES: usize = 4 << 20;
 
 pub enum Source {
     Tables(Tables),
+    Heap(HeapRows),
     Plan(PlanRows),
     Empty,
 }
@@ -32,6 +35,7 @@ impl Source {
     pub fn next_piece(&mut self) -> Option<Piece> {
         match self {
             Self::Tables(tables) => tables.next_piece(),
+            Self::Heap(heap) => heap.next_rows().map(Piece::Rows),
             Self::Plan(rows) => rows.next_piece(),
             Self::Empty => None,
         }
@@ -51,6 +55,8 @@ impl Source {
 
 /// The same attributes of one columnar table after another.
 pub struct Tables {
+    /// Of the tables that need not be read again.
+    pub matches: Vec<Matches>,
     pending: VecDeque<Relation>,
     begun: Vec<Relation>,
     current: Option<(Relation, TableScan)>,
@@ -70,6 +76,7 @@ impl Tables {
         cursor: *const SharedCursor,
     ) -> Self {
         Self {
+            matches: Vec::new(),
             pending: relations,
             begun: Vec::new(),
             current: None,
@@ -80,6 +87,9 @@ impl Tables {
     }
 
     fn next_piece(&mut self) -> Option<Piece> {
+        if let Some(rows) = self.matches.iter_mut().find_map(Matches::next_rows) {
+            return Some(Piece::Rows(rows));
+        }
         loop {
             if let Some((relation, scan)) = &mut self.current
                 && let Some(piece) = scan.next_piece()
@@ -179,7 +189,7 @@ impl Stripe for TableStripe {
     }
 }
 
-/// The rows of any plan of PostgreSQL's, such as the scan of a heap partition.
+/// The rows of any plan of PostgreSQL's, such as an index scan.
 pub struct PlanRows {
     state: *mut PlanState,
     types: Vec<ColumnType>,
@@ -202,10 +212,9 @@ impl PlanRows {
             row_count: 0,
             columns: self.types.iter().map(|ty| ColumnBuffer::new(ty.kind())).collect(),
         };
-        let size_bytes = |rows: &Rows| rows.columns.iter().map(ColumnBuffer::size_bytes).sum::<usize>();
         // SAFETY: by `new`'s contract. A plan runs in its query's memory, and its slot has its result type.
         in_context(unsafe { (*(*self.state).state).es_query_cxt }, || unsafe {
-            while !self.is_finished && rows.row_count < PIECE_ROWS && size_bytes(&rows) < PIECE_BYTES {
+            while !self.is_finished && has_room(&rows) {
                 let slot = pg_sys::ExecProcNode(self.state);
                 self.is_finished = slot.is_null() || (*slot).tts_flags & pg_sys::TTS_FLAG_EMPTY as u16 != 0;
                 if self.is_finished {
@@ -226,13 +235,20 @@ impl PlanRows {
     }
 }
 
+/// Whether more rows should go into the same piece.
+#[inline]
+pub fn has_room(rows: &Rows) -> bool {
+    rows.row_count < PIECE_ROWS
+        && rows.columns.iter().map(ColumnBuffer::size_bytes).sum::<usize>() < PIECE_BYTES
+}
+
 fn words(words: impl IntoIterator<Item = i64>) -> ColumnBuffer {
     let mut buffer = ColumnBuffer::new(ColumnKind::Integer);
     words.into_iter().for_each(|word| push(&mut buffer, Value::Word(word)));
     buffer
 }
 
-#[inline]
-fn push(buffer: &mut ColumnBuffer, value: Value<'_>) {
+#[inline(always)]
+pub fn push(buffer: &mut ColumnBuffer, value: Value<'_>) {
     buffer.push(value).unwrap_or_else(|error| report(pgcolumnar_engine::vector::EvalError::from(error)));
 }

@@ -11,6 +11,11 @@ const KERNEL_SHARE: f64 = 0.05;
 /// A page is copied, not searched for tuples, and a column's pages are adjacent.
 const PAGE_SHARE: f64 = 0.1;
 
+/// Taking the needed columns from a heap's pages, as a share of what a Seq Scan of them costs.
+const HEAP_SHARE: f64 = 0.2;
+/// The margin within which PostgreSQL takes two costs for equal.
+pub const FUZZ: f64 = 1.01;
+
 fn operator_cost() -> f64 {
     // SAFETY: settings are only read and written on the backend thread.
     unsafe { pg_sys::cpu_operator_cost }
@@ -23,6 +28,11 @@ fn tuple_cost() -> f64 {
 
 pub fn setup() -> f64 {
     SCAN_SETUP_COST.get()
+}
+
+/// Whether a table of so many rows is large enough for the columnar scan.
+pub fn repays_setup(row_count: f64) -> bool {
+    row_count * tuple_cost() >= setup()
 }
 
 /// Reading `column_count` of a table's columns, before any is decoded.
@@ -63,6 +73,16 @@ pub fn hand_over() -> f64 {
     0.5 * tuple_cost()
 }
 
+/// Running one of PostgreSQL's paths and passing its rows to the engine.
+pub fn feed(path: &Path) -> f64 {
+    path.total_cost + path.rows * hand_over()
+}
+
+/// Reading a heap table for the engine, in place of a Seq Scan with this path.
+pub fn heap_feed(path: &Path) -> f64 {
+    path.total_cost * HEAP_SHARE
+}
+
 /// Putting the rows that a top-N kept in order.
 pub fn sort(row_count: f64) -> f64 {
     operator_cost() * row_count * row_count.max(2.0).log2()
@@ -74,8 +94,6 @@ pub fn sort(row_count: f64) -> f64 {
 /// # Safety
 /// `path` is a path of the upper relation `rel`.
 pub unsafe fn add_preferred_path(rel: *mut pg_sys::RelOptInfo, path: *mut Path) {
-    /// The margin within which PostgreSQL takes two costs for equal.
-    const FUZZ: f64 = 1.01;
     // SAFETY: by the caller's promise.
     unsafe {
         let is_better = |&rival: &*mut Path| {
@@ -106,6 +124,12 @@ pub unsafe fn discount_for_jit(root: &pg_sys::PlannerInfo, rel: &pg_sys::RelOptI
                 NodeTag::T_LimitPath => (*path.cast::<pg_sys::LimitPath>()).subpath,
                 NodeTag::T_SortPath => (*path.cast::<pg_sys::SortPath>()).subpath,
                 NodeTag::T_ProjectionPath => (*path.cast::<pg_sys::ProjectionPath>()).subpath,
+                NodeTag::T_AggPath => (*path.cast::<pg_sys::AggPath>()).subpath,
+                NodeTag::T_WindowAggPath => (*path.cast::<pg_sys::WindowAggPath>()).subpath,
+                NodeTag::T_SubqueryScanPath => (*path.cast::<pg_sys::SubqueryScanPath>()).subpath,
+                _ if StepKind::of_path(path) == Some(StepKind::Join) => {
+                    break (*path).total_cost - (*path).rows * hand_over();
+                }
                 _ if StepKind::of_path(path).is_some_and(|kind| kind != StepKind::Scan) => {
                     break (*path).startup_cost;
                 }

@@ -164,7 +164,7 @@ unsafe fn add_path(
     // SAFETY: by the caller's promise.
     unsafe {
         let Some(&model) = items::<Path>((*output).pathlist).first() else { return Ok(()) };
-        let path = Step::Aggregate(grouping).new_path(output, target, feed.path, outputs, conditions);
+        let path = Step::Aggregate(grouping).new_path(output, target, &[feed.path], outputs, conditions);
         path.rows = (*model).rows;
         path.startup_cost = feed.cost + feed.rows * row_cost + (*target).cost.startup;
         path.total_cost = path.startup_cost + path.rows * (cost::hand_over() + (*target).cost.per_tuple);

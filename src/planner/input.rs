@@ -5,6 +5,7 @@
 
 use pgrx::pg_sys::{self, AppendRelInfo, NodeTag, Path, PlannerInfo, RelOptInfo, RelOptKind};
 
+use super::join::Operand;
 use super::nodes::{Expression, expression_list, items, list_of};
 use super::scan::Table;
 use super::step::StepKind;
@@ -21,6 +22,7 @@ pub struct Input {
 enum Source {
     /// The step of an earlier stage of the same query.
     Step(*mut Path),
+    Join(&'static Operand),
     /// A table or a subquery, or the partitions, children or `UNION ALL` branches of one.
     Members(Vec<Member>),
 }
@@ -64,6 +66,7 @@ impl Input {
                         |member: &Member| member.table.is_some() || subquery_step(member.rel).is_some();
                     members.iter().any(is_native).then_some(Source::Members(members))?
                 }
+                RelOptKind::RELOPT_JOINREL => Source::Join(Operand::native_join(rel)?),
                 _ => return None,
             };
             Some(Self { root, rel, source })
@@ -83,10 +86,16 @@ impl Input {
                     let columns = Expression::all((*(*path).pathtarget).exprs).to_vec();
                     return Ok(Feed { path, columns, rows: (*path).rows, cost: (*path).startup_cost });
                 }
+                Source::Join(join) => {
+                    let columns = native_columns(needed)?;
+                    let target = self.target(expression_list(&columns));
+                    let path: *mut Path =
+                        pg_sys::create_projection_path(self.root, self.rel, join.path, target).cast();
+                    return Ok(Feed { path, columns, rows: (*path).rows, cost: join.cost });
+                }
                 Source::Members(members) => members,
             };
-            let columns = Expression::list(needed).variables();
-            Expression::list(&columns).fusion_obstacle().map_or(Ok(()), Err)?;
+            let columns = native_columns(needed)?;
             let (paths, costs): (Vec<_>, Vec<_>) =
                 members.iter().map(|member| self.member_path(member, &columns)).unzip();
             let cost = costs.iter().sum();
@@ -111,10 +120,12 @@ impl Input {
                     pg_sys::adjust_appendrel_attrs(self.root, columns.cast(), 1, &mut parent).cast()
                 },
             ));
-            let cheapest = (*member.rel).cheapest_total_path;
-            let cost = match subquery_step(member.rel) {
-                Some(step) => (*step).total_cost - (*step).rows * (cost::hand_over() - cost::kernels(1)),
-                None => (*cheapest).total_cost + (*cheapest).rows * cost::hand_over(),
+            let (cheapest, cost) = match subquery_step(member.rel) {
+                Some(step) => {
+                    let saving = (*step).rows * (cost::hand_over() - cost::kernels(1));
+                    ((*member.rel).cheapest_total_path, (*step).total_cost - saving)
+                }
+                None => postgres_rows(self.root, member.rel),
             };
             match member.table.map(|table| table.fused_path(target)) {
                 Some(path) if member.descent.is_empty() || (*path).total_cost <= cost => {
@@ -134,6 +145,39 @@ impl Input {
             (*target).exprs = columns;
             pg_sys::set_pathtarget_cost_width(self.root, target)
         }
+    }
+}
+
+fn native_columns(needed: &[Expression]) -> Result<Vec<Expression>, &'static str> {
+    let columns = Expression::list(needed).variables();
+    Expression::list(&columns).fusion_obstacle().map_or(Ok(columns), Err)
+}
+
+/// The best of PostgreSQL's own paths to feed a step from, and what that costs.
+///
+/// # Safety
+/// `rel` is a base relation of `root`, or a member of one, and has its cheapest path.
+pub unsafe fn postgres_rows(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> (*mut Path, f64) {
+    // SAFETY: by the caller's promise; the planner holds a lock on each table.
+    unsafe {
+        let (cheapest, entry) = ((*rel).cheapest_total_path, range_entry(root, rel));
+        let is_heap = || {
+            let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
+            let is_heap = (*relation).rd_tableam == pg_sys::GetHeapamTableAmRoutine();
+            pg_sys::table_close(relation, pg_sys::NoLock as _);
+            is_heap
+        };
+        let is_plain_table =
+            entry.rtekind == pg_sys::RTEKind::RTE_RELATION && !entry.inh && entry.tablesample.is_null();
+        let stands_alone = (*rel).lateral_relids.is_null() && !pg_sys::is_dummy_rel(rel);
+        if is_plain_table && stands_alone && pg_sys::enable_seqscan && (*root).rowMarks.is_null() && is_heap()
+        {
+            let scan = pg_sys::create_seqscan_path(root, rel, std::ptr::null_mut(), 0);
+            if cost::heap_feed(&*scan) < cost::feed(&*cheapest) {
+                return (scan, cost::heap_feed(&*scan));
+            }
+        }
+        (cheapest, cost::feed(&*cheapest))
     }
 }
 

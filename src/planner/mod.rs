@@ -9,9 +9,13 @@ mod cost;
 pub mod expr;
 mod grouping;
 mod input;
+pub mod join;
 pub mod nodes;
+mod notes;
 mod scan;
+mod statistics;
 pub mod step;
+mod subquery;
 pub mod top_n;
 
 use std::ffi::c_void;
@@ -23,6 +27,8 @@ use pgrx::pg_sys::{self, PlannerInfo, RelOptInfo, UpperRelationKind};
 use crate::api::settings::{ENABLE_CUSTOM_SCAN, ENABLE_VECTORIZATION};
 
 static NEXT_BASE_HOOK: OnceLock<pg_sys::set_rel_pathlist_hook_type> = OnceLock::new();
+static NEXT_JOIN_HOOK: OnceLock<pg_sys::set_join_pathlist_hook_type> = OnceLock::new();
+static NEXT_STATISTICS_HOOK: OnceLock<pg_sys::get_relation_stats_hook_type> = OnceLock::new();
 static NEXT_UPPER_HOOK: OnceLock<pg_sys::create_upper_paths_hook_type> = OnceLock::new();
 
 /// No hook keeps state between calls, since the library may load while a query is being planned.
@@ -30,10 +36,30 @@ pub fn install_hooks() {
     // SAFETY: called once, on the backend thread, while the library loads.
     unsafe {
         NEXT_BASE_HOOK.get_or_init(|| (&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(add_base_paths)));
+        NEXT_JOIN_HOOK
+            .get_or_init(|| (&raw mut pg_sys::set_join_pathlist_hook).replace(Some(add_join_paths)));
+        NEXT_STATISTICS_HOOK
+            .get_or_init(|| (&raw mut pg_sys::get_relation_stats_hook).replace(Some(supply_statistics)));
+        crate::compat::join::install_planner_hook(subquery::plan);
         NEXT_UPPER_HOOK
             .get_or_init(|| (&raw mut pg_sys::create_upper_paths_hook).replace(Some(add_upper_paths)));
     }
     step::register_methods();
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn supply_statistics(
+    root: *mut PlannerInfo,
+    entry: *mut pg_sys::RangeTblEntry,
+    number: pg_sys::AttrNumber,
+    data: *mut pg_sys::VariableStatData,
+) -> bool {
+    // SAFETY: the planner passes its own valid structures.
+    unsafe {
+        let next = NEXT_STATISTICS_HOOK.get().copied().flatten();
+        next.is_some_and(|next| pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, entry, number, data)))
+            || ENABLE_CUSTOM_SCAN.get() && statistics::supply(root, &*entry, number, &mut *data)
+    }
 }
 
 #[pg_guard]
@@ -48,8 +74,35 @@ unsafe extern "C-unwind" fn add_base_paths(
         if let Some(&Some(next)) = NEXT_BASE_HOOK.get() {
             pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, rel, index, entry));
         }
-        if ENABLE_CUSTOM_SCAN.get() {
-            scan::add_paths(root, rel);
+        if !ENABLE_CUSTOM_SCAN.get() {
+            return;
+        }
+        scan::add_paths(root, rel);
+        notes::mark_native_subquery(root, rel);
+        let is_last_of_many = (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL
+            && nodes::members((*root).all_baserels).skip(1).last() == Some(index as usize);
+        if is_last_of_many && notes::reads_natively(root) {
+            join::estimate::assume_foreign_keys(root);
+        }
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn add_join_paths(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
+    join_type: pg_sys::JoinType::Type,
+    extra: *mut pg_sys::JoinPathExtraData,
+) {
+    // SAFETY: the planner passes its own valid structures.
+    unsafe {
+        if let Some(&Some(next)) = NEXT_JOIN_HOOK.get() {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| next(root, rel, outer, inner, join_type, extra));
+        }
+        if ENABLE_CUSTOM_SCAN.get() && ENABLE_VECTORIZATION.get() {
+            join::add_paths(join::Pair { root, rel, outer, inner, join_type, extra });
         }
     }
 }

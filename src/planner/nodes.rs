@@ -57,6 +57,44 @@ pub unsafe fn new_node<'a, T>(tag: NodeTag) -> &'a mut T {
     }
 }
 
+/// Moves a value into the current memory context, which never drops it.
+pub fn allocated<T: Copy>(value: T) -> &'static mut T {
+    // SAFETY: the memory is fresh, and aligned for any of PostgreSQL's types.
+    unsafe {
+        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
+        place.write(value);
+        &mut *place
+    }
+}
+
+/// # Safety
+/// `set` is valid or null, and does not change while the slice is in use.
+unsafe fn words<'a>(set: *const pg_sys::Bitmapset) -> &'a [pg_sys::bitmapword] {
+    // SAFETY: a set ends in `nwords` words.
+    unsafe { set.as_ref().map_or(&[], |set| set.words.as_slice(set.nwords as usize)) }
+}
+
+/// The members of a set, ascending. Unlike PostgreSQL's own functions, this needs no guard for each call.
+///
+/// # Safety
+/// `set` is valid or null, and does not change while the result is in use.
+pub unsafe fn members(set: *const pg_sys::Bitmapset) -> impl Iterator<Item = usize> {
+    // SAFETY: by the caller's promise.
+    unsafe { words(set) }.iter().enumerate().flat_map(|(index, &word)| {
+        std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
+            .take_while(|&rest| rest != 0)
+            .map(move |rest| index * pg_sys::bitmapword::BITS as usize + rest.trailing_zeros() as usize)
+    })
+}
+
+/// # Safety
+/// Both sets are valid or null.
+pub unsafe fn is_subset(part: *const pg_sys::Bitmapset, whole: *const pg_sys::Bitmapset) -> bool {
+    // SAFETY: by the caller's promise.
+    let (part, whole) = unsafe { (words(part), words(whole)) };
+    part.iter().enumerate().all(|(index, word)| word & !whole.get(index).unwrap_or(&0) == 0)
+}
+
 /// A node type that an [`Expression`] can be.
 pub trait ExpressionNode {
     const TAG: NodeTag;
@@ -70,9 +108,14 @@ macro_rules! expression_nodes {
 
 expression_nodes!(
     Aggref = T_Aggref,
+    BoolExpr = T_BoolExpr,
+    BooleanTest = T_BooleanTest,
     Const = T_Const,
     GroupingFunc = T_GroupingFunc,
+    OpExpr = T_OpExpr,
     Param = T_Param,
+    PlaceHolderVar = T_PlaceHolderVar,
+    SubLink = T_SubLink,
     Var = T_Var
 );
 
@@ -144,6 +187,25 @@ impl Expression {
                 0,
             ))
         }
+    }
+
+    /// As [`Self::as_input`], for a join's inner plan.
+    pub fn as_inner_input(self, number: i16) -> Self {
+        let input = self.as_input(number);
+        // SAFETY: the column has just been made.
+        unsafe { (*input.as_ptr::<pg_sys::Var>()).varno = pg_sys::INNER_VAR as _ };
+        input
+    }
+
+    pub fn is_variable(self) -> bool {
+        matches!(self.tag(), NodeTag::T_Var | NodeTag::T_PlaceHolderVar)
+    }
+
+    /// Whether both are one column or placeholder, whichever outer joins can null each.
+    pub fn is_same_variable(self, other: Self) -> bool {
+        let column = |node: Self| node.cast::<pg_sys::Var>().map(|var| (var.varno, var.varattno));
+        let placeholder = |node: Self| node.cast::<pg_sys::PlaceHolderVar>().map(|holder| holder.phid);
+        self.is_variable() && column(self) == column(other) && placeholder(self) == placeholder(other)
     }
 
     pub fn as_ptr<T>(self) -> *mut T {
@@ -259,7 +321,7 @@ impl Expression {
     pub fn variables(self) -> Vec<Self> {
         let mut variables = Vec::new();
         self.visit(&mut |part| {
-            let is_variable = matches!(part.tag(), NodeTag::T_Var | NodeTag::T_PlaceHolderVar);
+            let is_variable = part.is_variable();
             let number = |node: &Self| node.cast::<pg_sys::Var>().map(|var| var.varattno);
             if is_variable && !variables.iter().any(|known| number(known) == number(&part) && *known == part)
             {

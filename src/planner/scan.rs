@@ -3,7 +3,9 @@
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomPath, List, NodeTag, Path, PlannerInfo, RelOptInfo, RestrictInfo};
 
+use super::join::native_equality;
 use super::nodes::{Expression, expression_list, items, list_of};
+use super::notes::{Notes, mark_native};
 use super::step::{Conditions, StepKind};
 use super::{cost, range_entry};
 use crate::api::settings::ENABLE_QUAL_PUSHDOWN;
@@ -14,29 +16,6 @@ use crate::storage;
 pub struct Table {
     root: *mut PlannerInfo,
     rel: *mut RelOptInfo,
-}
-
-/// What is remembered of a relation while its query is planned.
-struct Notes {
-    /// Those of a table's conditions that the engine has kernels for, once `has_conditions` is set.
-    native_conditions: *mut List,
-    has_conditions: bool,
-    /// Why the step above the relation is not native.
-    refusals: *mut List,
-}
-
-impl Notes {
-    /// # Safety
-    /// `rel` is not a foreign table, which alone has another use for the field.
-    unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
-        // SAFETY: by the caller's promise; zeroes are empty notes.
-        unsafe {
-            if (*rel).fdw_private.is_null() {
-                (*rel).fdw_private = pg_sys::palloc0(size_of::<Self>());
-            }
-            &mut *(*rel).fdw_private.cast()
-        }
-    }
 }
 
 /// The cost of a scan, apart from its set-up.
@@ -140,6 +119,7 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
     // SAFETY: by the caller's promise.
     unsafe {
         let Some(table) = Table::find(root, rel) else { return };
+        mark_native(root, rel);
         let target = (*rel).reltarget;
         let work = table.work(Expression::new((*target).exprs));
         let row_cost =
@@ -157,8 +137,14 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
         }
         let path = table.new_path(target, work.native + row_cost);
         // Under a LIMIT, a Seq Scan would win by its quick start, and be far slower if matches are rarer than
-        // estimated. A subquery keeps that choice, since it may start once for each outer row.
-        let has_quick_filter = !Notes::of(rel).native_conditions.is_null() && (*root).query_level == 1;
+        // estimated. A subquery keeps that choice, since it may start once for each outer row, unless it looks
+        // rows up by a parameter: the columnar scan then keeps them.
+        let native = clauses(items(Notes::of(rel).native_conditions));
+        let is_lookup = |&condition: &Expression| {
+            native_equality(condition).is_some() && !condition.parameters().is_empty()
+        };
+        let has_quick_filter =
+            !native.is_empty() && ((*root).query_level == 1 || native.iter().any(is_lookup));
         let is_kept = |&rival: &*mut Path| {
             (*rival).pathtype != NodeTag::T_SeqScan || (*rival).total_cost < path.total_cost
         };

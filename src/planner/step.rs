@@ -2,7 +2,7 @@
 //!
 //! | field of `CustomScan` | in a scan | in a step above |
 //! | --- | --- | --- |
-//! | `lefttree` | | the input |
+//! | `lefttree`, `righttree` | | the input; a join's probe side and build side |
 //! | `custom_scan_tlist` | | what the step computes |
 //! | `custom_exprs` | native conditions, and nothing | native conditions, and the step's parameters |
 //! | `custom_private` | why no native step is above it | the [`Step`], over the input's columns |
@@ -16,6 +16,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomPath, CustomScan, List, NodeTag, Path, SortGroupClause};
 
 use super::expr::ordering;
+use super::join::HashJoin;
 use super::nodes::{Expression, expression_list, integer_list, integers, items, list_of, new_node};
 use crate::compat::planner::CUSTOMPATH_SUPPORT_PROJECTION;
 
@@ -24,6 +25,7 @@ pub enum StepKind {
     Scan,
     Aggregate,
     TopN,
+    Join,
 }
 
 struct Methods {
@@ -34,8 +36,12 @@ struct Methods {
 // SAFETY: its only pointers are to constant strings.
 unsafe impl Sync for Methods {}
 
-static METHODS: [Methods; 3] =
-    [StepKind::Scan.methods(), StepKind::Aggregate.methods(), StepKind::TopN.methods()];
+static METHODS: [Methods; 4] = [
+    StepKind::Scan.methods(),
+    StepKind::Aggregate.methods(),
+    StepKind::TopN.methods(),
+    StepKind::Join.methods(),
+];
 
 pub fn register_methods() {
     for methods in &METHODS {
@@ -45,13 +51,14 @@ pub fn register_methods() {
 }
 
 impl StepKind {
-    const ALL: [Self; 3] = [Self::Scan, Self::Aggregate, Self::TopN];
+    const ALL: [Self; 4] = [Self::Scan, Self::Aggregate, Self::TopN, Self::Join];
 
     const fn methods(self) -> Methods {
         let name: &CStr = match self {
             Self::Scan => c"ColumnarScan",
             Self::Aggregate => c"ColumnarAggregate",
             Self::TopN => c"ColumnarTopN",
+            Self::Join => c"ColumnarHashJoin",
         };
         Methods {
             path: pg_sys::CustomPathMethods {
@@ -151,6 +158,7 @@ impl Conditions {
 pub enum Step {
     Aggregate(Grouping),
     TopN(TopN),
+    Join(HashJoin),
 }
 
 /// Computes the keys, then the aggregates, then the `GROUPING()` calls.
@@ -201,12 +209,14 @@ impl Step {
         match self {
             Self::Aggregate(_) => StepKind::Aggregate,
             Self::TopN(_) => StepKind::TopN,
+            Self::Join(_) => StepKind::Join,
         }
     }
 
     fn to_list(&self) -> *mut List {
         let index_lists = |lists: &[Vec<usize>]| list_of(lists.iter().map(|list| integer_list(list)));
         list_of(match self {
+            Self::Join(join) => return join.to_list(),
             Self::Aggregate(grouping) => [
                 expression_list(&grouping.keys),
                 expression_list(&grouping.aggregates),
@@ -227,6 +237,9 @@ impl Step {
     unsafe fn from_list(kind: StepKind, list: *mut List) -> Self {
         // SAFETY: by the caller's promise.
         unsafe {
+            if kind == StepKind::Join {
+                return Self::Join(HashJoin::from_list(list));
+            }
             let fields = items::<List>(list);
             let keys = Expression::all(fields[0]).to_vec();
             let index_lists = |lists| items::<List>(lists).iter().map(|&list| integers(list)).collect();
@@ -258,23 +271,23 @@ impl Step {
         }
     }
 
-    /// A path that computes `outputs` from `input`, filters them by `conditions` and projects `target`.
+    /// A path that computes `outputs` from `inputs`, filters them by `conditions` and projects `target`.
     ///
     /// # Safety
-    /// The pointers are valid, and `input` has every column that the step reads.
+    /// The pointers are valid, and `inputs` have every column that the step reads.
     pub unsafe fn new_path<'a>(
         &self,
         rel: *mut pg_sys::RelOptInfo,
         target: *mut pg_sys::PathTarget,
-        input: *mut Path,
+        inputs: &[*mut Path],
         outputs: &[Expression],
         conditions: &[Expression],
     ) -> &'a mut Path {
         // SAFETY: by the caller's promise.
         unsafe {
             let path = self.kind().new_path(rel, target);
-            path.path.parallel_safe &= (*input).parallel_safe;
-            path.custom_paths = list_of([input]);
+            path.path.parallel_safe &= inputs.iter().all(|&input| (*input).parallel_safe);
+            path.custom_paths = list_of(inputs.iter().copied());
             path.custom_private =
                 list_of([self.to_list(), expression_list(outputs), expression_list(conditions)]);
             &mut path.path
@@ -285,11 +298,13 @@ impl Step {
         Expression::list(&match self {
             Self::Aggregate(grouping) => [&grouping.keys[..], &grouping.aggregates[..]].concat(),
             Self::TopN(top) => [&top.keys[..], &[top.offset, top.count]].concat(),
+            Self::Join(join) => join.expressions(),
         })
     }
 
-    /// Makes the step read the output columns of its input.
-    fn bind(&mut self, inputs: &[Expression]) {
+    /// Makes the step read the output columns of its inputs.
+    fn bind(&mut self, plans: &[Vec<Expression>]) {
+        let inputs = &plans[0];
         let bind = |expressions: &mut Vec<Expression>| {
             for expression in expressions {
                 *expression = expression.replace(&mut |part| {
@@ -304,6 +319,7 @@ impl Step {
                 bind(&mut grouping.aggregates);
             }
             Self::TopN(top) => bind(&mut top.keys),
+            Self::Join(join) => join.bind(inputs, &plans[1]),
         }
     }
 }
@@ -317,12 +333,14 @@ unsafe extern "C-unwind" fn plan_step(
     _clauses: *mut List,
     inputs: *mut List,
 ) -> *mut pg_sys::Plan {
-    // SAFETY: `Step::new_path` made the path, and the planner made the plan of its one input.
+    // SAFETY: `Step::new_path` made the path, and the planner made the plans of its inputs.
     unsafe {
         let kind = StepKind::of_path(path.cast()).expect("the path is a native step");
-        let (fields, input) = (items::<List>((*path).custom_private), items::<pg_sys::Plan>(inputs)[0]);
+        let (fields, inputs) = (items::<List>((*path).custom_private), items::<pg_sys::Plan>(inputs));
         let mut step = Step::from_list(kind, fields[0]);
-        step.bind(&Expression::of_targets((*input).targetlist));
+        step.bind(
+            &inputs.iter().map(|&input| Expression::of_targets((*input).targetlist)).collect::<Vec<_>>(),
+        );
         let expressions = step.expressions();
 
         let conditions = Expression::all(fields[2]);
@@ -338,7 +356,8 @@ unsafe extern "C-unwind" fn plan_step(
             targets,
             &Conditions { native: native.to_vec(), residual: residual.to_vec() },
         );
-        plan.scan.plan.lefttree = input;
+        plan.scan.plan.lefttree = inputs[0];
+        plan.scan.plan.righttree = inputs.get(1).copied().unwrap_or_default();
         plan.custom_private = step.to_list();
         let outputs = Expression::all(fields[1]).iter().zip(1..);
         plan.custom_scan_tlist = list_of(outputs.map(|(output, number)| {

@@ -128,7 +128,7 @@ unsafe fn new_path<'a>(input: &Input, rel: *mut RelOptInfo, top: TopN) -> Result
         let is_parallel_safe =
             pg_sys::is_parallel_safe(input.root, Expression::list(&[top.offset, top.count]).as_ptr());
 
-        let path = Step::TopN(top).new_path(rel, target, below, &columns, &[]);
+        let path = Step::TopN(top).new_path(rel, target, &[below], &columns, &[]);
         path.parallel_safe &= is_parallel_safe;
         path.rows = pg_sys::clamp_row_est(kept_rows - offset);
         path.startup_cost = cost + rows * row_cost + sort_cost + (*target).cost.startup;

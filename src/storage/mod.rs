@@ -16,6 +16,7 @@ pub mod span;
 pub mod state;
 pub mod streak;
 pub mod stripe;
+pub mod survey;
 pub mod table;
 mod tail;
 mod tree;

@@ -1,9 +1,10 @@
 //! Turns a tree of PostgreSQL's plan nodes into one plan of the engine.
 //!
 //! Native steps are fused, and so are the nodes that PostgreSQL puts between them: Append, Result and
-//! Subquery Scan. Any other node runs as usual, and its rows are the source of a scan.
+//! Subquery Scan; and the Seq Scan of a heap. Any other node runs as usual, and its rows are the source of a scan.
 
 mod grouping;
+mod join;
 mod tables;
 mod tally;
 mod top_n;
@@ -13,8 +14,7 @@ use pgcolumnar_engine::vector::LogicalType;
 use pgcolumnar_engine::{Plan, Scan};
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, PlanState};
 
-use self::tally::RowCount;
-pub use self::tally::Tally;
+pub use self::tally::{RowCount, Tally};
 use super::callbacks::Shared;
 use super::fallback::Fallback;
 use super::host::Host;
@@ -43,6 +43,7 @@ pub unsafe fn fuse(state: *mut CustomScanState, columns: &[i16], shared: *const 
             host: Host::new(Fallback::new(node.0)),
             tallies: Vec::new(),
             grouping_count: 0,
+            join_count: 0,
         };
         fuser.host.wants_helpers = shared.is_null();
         let conditions = Conditions::of_plan(&*(*node.0).plan.cast()).native;
@@ -159,6 +160,7 @@ struct Fuser {
     host: Host,
     tallies: Vec<Tally>,
     grouping_count: usize,
+    join_count: usize,
 }
 
 impl Fuser {
@@ -203,6 +205,7 @@ impl Fuser {
         let stream = match (step, tag, node.input()) {
             _ if node.kind() == Some(StepKind::Scan) => return self.tables(&[node]),
             (Some(step), ..) => self.step(node, &step),
+            (_, NodeTag::T_SeqScanState, _) => return self.heap(node),
             (_, NodeTag::T_AppendState, _) => self.append(node),
             (_, NodeTag::T_SubqueryScanState, _) => {
                 // SAFETY: the tag tells the type.
@@ -236,6 +239,7 @@ impl Fuser {
         match step {
             Step::Aggregate(grouping) => self.grouping(grouping, input, below.plan().plan_width),
             Step::TopN(top) => self.top_n(top, input, below.plan().plan_width),
+            Step::Join(join) => self.join(node, join, input),
         }
     }
 
@@ -249,6 +253,10 @@ impl Fuser {
         let id = self.host.sources.len();
         self.host.sources.push(source);
         Stream::new(Plan::Scan(Scan { id, columns, conditions: Vec::new() }), RowCount::Scan(id), most_rows)
+    }
+
+    fn want_memory(&mut self, size_bytes: f64) {
+        self.host.wanted_memory_bytes = self.host.wanted_memory_bytes.saturating_add(size_bytes as usize);
     }
 
     /// Whether EXPLAIN ANALYZE is watching.

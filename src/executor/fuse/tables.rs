@@ -4,16 +4,22 @@ use std::ptr;
 
 use pgcolumnar_engine::Plan;
 use pgcolumnar_engine::vector::LogicalType;
+use pgcolumnar_format::ColumnKind;
 use pgrx::pg_sys::{self, AppendState, ScanState};
 
 use super::tally::RowCount;
 use super::{Fuser, PlanNode, Stream, retyped};
-use crate::executor::callbacks::Shared;
+use crate::executor::callbacks::{Shared, kept_of};
+use crate::executor::fallback::Fallback;
+use crate::executor::heap::HeapRows;
+use crate::executor::host::Host;
+use crate::executor::kept::Lookup;
 use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
 use crate::planner::expr::{Role, logical_type};
 use crate::planner::nodes::Expression;
 use crate::planner::step::StepKind;
 use crate::storage::table::Table;
+use crate::storage::values::ColumnType;
 use crate::{compat, storage};
 
 impl Fuser {
@@ -28,36 +34,51 @@ impl Fuser {
         let mut numbers = [columns, &Expression::list(conditions).attribute_numbers()].concat();
         numbers.sort_unstable();
         numbers.dedup();
-        // SAFETY: the nodes are scans of columnar tables with these attributes, and outlive the run.
-        let mut stream = unsafe {
-            let relation = |node: &PlanNode| (*node.0.cast::<ScanState>()).ss_currentRelation;
-            let column_type = |&number: &i16| match number {
-                ROW_NUMBER => LogicalType::Int64,
-                TABLE_OID => logical_type(pg_sys::OIDOID, -1),
-                _ => {
-                    let attribute = &Table::new(relation(&nodes[0])).attributes()[number as usize - 1];
-                    logical_type(attribute.atttypid, attribute.atttypmod)
-                }
-            };
-            let snapshot = (*self.top.state().state).es_snapshot;
-            let cursor = shared.map_or(ptr::null(), |shared| &raw const shared.cursor);
-            let tables = Tables::new(nodes.iter().map(relation).collect(), &numbers, snapshot, cursor);
-            let size = |node| {
-                if self.top.kind() == Some(StepKind::Scan) {
-                    0.0
-                } else {
-                    storage::stored_row_count(Table::new(relation(node))) as f64
-                }
-            };
-            self.source(
-                Source::Tables(tables),
-                numbers.iter().map(column_type).collect(),
-                nodes.iter().map(size).sum(),
-            )
+        // SAFETY: the nodes are scans of columnar tables.
+        let table = |node: &PlanNode| unsafe { Table::new((*node.0.cast::<ScanState>()).ss_currentRelation) };
+        let attribute = |number: i16| &table(&nodes[0]).attributes()[number as usize - 1];
+        let column_type = |&number: &i16| match number {
+            ROW_NUMBER => LogicalType::Int64,
+            TABLE_OID => logical_type(pg_sys::OIDOID, -1),
+            _ => logical_type(attribute(number).atttypid, attribute(number).atttypmod),
         };
-        stream.numbers = numbers;
-        let translated =
+        let mut stream = self.source(Source::Empty, numbers.iter().map(column_type).collect(), 0.0);
+        stream.numbers = numbers.clone();
+        let translated: Vec<_> =
             conditions.iter().map(|&part| self.translate_as(Role::ScanCondition, part, &stream)).collect();
+
+        let cursor = shared.map_or(ptr::null(), |shared| &raw const shared.cursor);
+        // SAFETY: the tables have these attributes, and outlive the run like the snapshot and the cursor.
+        let tables = |nodes: &[PlanNode]| unsafe {
+            let relations = nodes.iter().map(|node| table(node).relation()).collect();
+            Tables::new(relations, &numbers, (*self.top.state().state).es_snapshot, cursor)
+        };
+        let varies = conditions.iter().map(|condition| !condition.parameters().is_empty());
+        let lookup = Lookup::of(translated.iter().zip(varies)).filter(|_| shared.is_none());
+        let (mut matches, mut scanned) = (Vec::new(), Vec::new());
+        for &node in nodes {
+            let whole_table = || {
+                // SAFETY: the node is initialized, and the host is closed before this call returns.
+                let mut host = Host::new(unsafe { Fallback::new(node.0) });
+                host.sources.push(Source::Tables(tables(&[node])));
+                let kind = |&number: &i16| {
+                    if number < 0 { ColumnKind::Integer } else { ColumnType::of(attribute(number)).kind() }
+                };
+                (host, numbers.iter().map(kind).collect())
+            };
+            // SAFETY: the node is a native step, and only one plan is being fused over it.
+            let kept = unsafe { kept_of(node.0) };
+            match lookup.as_ref().and_then(|lookup| kept.matches(lookup, &stream.types, whole_table)) {
+                Some(found) => matches.push(found),
+                None => scanned.push(node),
+            }
+        }
+        let mut source = tables(&scanned);
+        source.matches = matches;
+        *self.host.sources.last_mut().expect("the scan has a source") = Source::Tables(source);
+        if self.top.kind() != Some(StepKind::Scan) {
+            stream.most_rows = scanned.iter().map(|node| storage::stored_row_count(table(node)) as f64).sum();
+        }
         if let Plan::Scan(scan) = &mut stream.plan {
             scan.conditions = translated;
         }
@@ -71,6 +92,31 @@ impl Fuser {
         let stream =
             self.scan(nodes, &Expression::list(&targets).attribute_numbers(), &nodes[0].conditions(), None);
         self.project(stream, &targets)
+    }
+
+    /// The rows that a Seq Scan would return.
+    pub(super) fn heap(&mut self, node: PlanNode) -> Stream {
+        let (state, numbers) = (node.0.cast::<ScanState>(), node.expressions().attribute_numbers());
+        // SAFETY: the caller checked the tag, and the node outlives the run.
+        let mut stream = unsafe {
+            if !HeapRows::suits(state, &numbers) {
+                return self.rows_of(node);
+            }
+            let relation = &*(*state).ss_currentRelation;
+            let attributes = compat::storage::attributes(relation.rd_att);
+            let types = numbers.iter().map(|&number| &attributes[number as usize - 1]);
+            let types =
+                types.map(|attribute| logical_type(attribute.atttypid, attribute.atttypmod)).collect();
+            let most_rows = node.plan().plan_rows.max((*relation.rd_rel).reltuples.into());
+            self.source(Source::Heap(HeapRows::new(state, &numbers)), types, most_rows)
+        };
+        stream.numbers = numbers;
+        let conditions = self.translate_all(&node.conditions(), &stream);
+        if let Plan::Scan(scan) = &mut stream.plan {
+            scan.conditions = conditions;
+        }
+        self.tally(node, None, &stream);
+        self.project(stream, &node.targets())
     }
 
     pub(super) fn append(&mut self, node: PlanNode) -> Stream {

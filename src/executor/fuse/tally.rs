@@ -15,6 +15,7 @@ pub enum RowCount {
     Scan(usize),
     /// The groups that the plan's aggregation with this number formed, before any HAVING.
     Groups(usize),
+    Join(usize),
     Sum(Vec<RowCount>),
     Limit {
         input: Box<RowCount>,
@@ -28,6 +29,7 @@ impl RowCount {
         match self {
             Self::Scan(id) => statistics.scans.get(*id).map_or(0, |scan| scan.rows_out),
             Self::Groups(number) => statistics.group_counts.get(*number).copied().unwrap_or(0),
+            Self::Join(id) => statistics.joins.get(*id).map_or(0, |join| join.rows_out),
             Self::Sum(parts) => parts.iter().map(|part| part.count(statistics)).sum(),
             Self::Limit { input, offset, count } => {
                 input.count(statistics).saturating_sub(*offset).min(*count)

@@ -24,7 +24,7 @@ pub fn comparison(name: &str) -> Option<Comparison> {
     })
 }
 
-fn are_alike(left: LogicalType, right: LogicalType) -> bool {
+pub(super) fn are_alike(left: LogicalType, right: LogicalType) -> bool {
     left == right || left.is_integer() && right.is_integer() || left.is_numeric() && right.is_numeric()
 }
 

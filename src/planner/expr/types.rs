@@ -65,6 +65,16 @@ pub fn can_group(type_oid: Oid, equality: Oid, collation: Oid) -> bool {
         && has_equality(logical_type(type_oid, -1), collation)
 }
 
+/// Whether the engine's join pairs values of these types as `operator` does.
+pub fn can_join(operator: Oid, types: [Oid; 2], collation: Oid) -> bool {
+    let [left, right] = types.map(|type_oid| logical_type(type_oid, -1));
+    is_builtin(operator)
+        && super::compare::are_alike(left, right)
+        && has_equality(left, collation)
+        // SAFETY: a catalog look-up of an operator that exists. Only equalities can be hashed.
+        && unsafe { pg_sys::op_hashjoinable(operator, types[0]) }
+}
+
 /// Whether the engine knows the built-in equality of a type.
 pub(super) fn has_equality(ty: LogicalType, collation: Oid) -> bool {
     match ty {

@@ -6,7 +6,7 @@ mod cast;
 mod compare;
 mod interval;
 mod json;
-mod key;
+pub mod key;
 mod loops;
 mod numeric;
 mod text;

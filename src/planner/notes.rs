@@ -1,0 +1,93 @@
+//! What is remembered of a relation while its query is planned.
+
+use pgrx::pg_sys::{self, List, PlannerInfo, RelOptInfo};
+
+use super::join::Operand;
+use super::nodes::{items, members};
+
+pub struct Notes {
+    /// Those of a table's conditions that the engine has kernels for, once `has_conditions` is set.
+    pub native_conditions: *mut List,
+    pub has_conditions: bool,
+    /// Why the step above the relation is not native.
+    pub refusals: *mut List,
+    /// Whether the engine can scan the table or one of its partitions, or something below the subquery.
+    pub reads_natively: bool,
+    /// The best native way to join the relation's parts so far.
+    pub join: Option<&'static Operand>,
+    /// The best way to feed the relation to a native join, once its paths are complete.
+    pub operand: Option<&'static Operand>,
+}
+
+impl Notes {
+    /// `None` for a foreign table or join, which has another use for the field that holds them.
+    ///
+    /// # Safety
+    /// `rel` is valid.
+    pub unsafe fn find<'a>(rel: *mut RelOptInfo) -> Option<&'a mut Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { (*rel).fdwroutine.is_null().then(|| Self::of(rel)) }
+    }
+
+    /// # Safety
+    /// `rel` is not a foreign table or join.
+    pub unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
+        // SAFETY: by the caller's promise; zeroes are empty notes. The genetic optimizer works in memory that
+        // is freed before the relation is.
+        unsafe {
+            if (*rel).fdw_private.is_null() {
+                let context = pg_sys::GetMemoryChunkContext(rel.cast());
+                (*rel).fdw_private = pg_sys::MemoryContextAllocZero(context, size_of::<Self>());
+            }
+            &mut *(*rel).fdw_private.cast()
+        }
+    }
+}
+
+/// Whether the engine scans something for this level of a query. If not, its joins are PostgreSQL's.
+///
+/// # Safety
+/// `root` is valid.
+pub unsafe fn reads_natively(root: *mut PlannerInfo) -> bool {
+    // SAFETY: each member of the set is the index of a relation.
+    unsafe {
+        members((*root).all_baserels).any(|index| {
+            let rel = &**(*root).simple_rel_array.add(index);
+            rel.fdwroutine.is_null()
+                && rel.fdw_private.cast::<Notes>().as_ref().is_some_and(|notes| notes.reads_natively)
+        })
+    }
+}
+
+/// Records that the engine scans `rel`, and so a part of the table that it is a partition of.
+///
+/// # Safety
+/// `rel` is a base relation of `root`, or a member of one.
+pub unsafe fn mark_native(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let parent = members((*rel).top_parent_relids).next();
+        if let Some(notes) = Notes::find(parent.map_or(rel, |index| *(*root).simple_rel_array.add(index))) {
+            notes.reads_natively = true;
+        }
+    }
+}
+
+/// Marks a subquery or a common table expression whose rows come from a native scan.
+///
+/// # Safety
+/// As for [`mark_native`].
+pub unsafe fn mark_native_subquery(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
+    // SAFETY: by the caller's promise. A subquery has been planned by now, unless it is empty.
+    unsafe {
+        let is_native = |&subroot: &*mut PlannerInfo| !subroot.is_null() && reads_natively(subroot);
+        let is_marked = match (*rel).rtekind {
+            pg_sys::RTEKind::RTE_SUBQUERY => is_native(&(*rel).subroot),
+            pg_sys::RTEKind::RTE_CTE => items((*(*root).glob).subroots).iter().any(is_native),
+            _ => false,
+        };
+        if is_marked {
+            mark_native(root, rel);
+        }
+    }
+}

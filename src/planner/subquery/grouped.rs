@@ -1,0 +1,244 @@
+//! Replaces a correlated subquery by columns of a left join with the subquery's groups.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, NodeTag, Query, SubLink, SubLinkType};
+
+use super::{
+    Rewriter, any_table, conjunction, conjuncts, copy, has_no_later_steps, is_correlated, is_grouped,
+};
+use crate::compat;
+use crate::planner::join::native_equality;
+use crate::planner::nodes::{Expression, expression_list, items, list_of, new_node};
+
+/// An equality between a value of the outer row and one of the subquery's.
+struct Correlation {
+    equality: Expression,
+    /// Which of its two arguments is the subquery's.
+    inner_index: usize,
+    inner: Expression,
+}
+
+impl Correlation {
+    fn of(condition: Expression) -> Option<Self> {
+        let sides = native_equality(condition)?;
+        let levels = sides.map(only_level);
+        let inner_index =
+            [[Some(0), Some(1)], [Some(1), Some(0)]].iter().position(|order| *order == levels)?;
+        Some(Self { equality: condition, inner_index, inner: sides[inner_index] })
+    }
+
+    /// The equality in the outer query, with `column` for the subquery's side.
+    fn with_inner(&self, column: Expression) -> Expression {
+        let equality = moved_out(self.equality, &mut |_| None);
+        // SAFETY: it is a fresh copy of a binary operator.
+        unsafe {
+            let arguments = (*equality.as_ptr::<pg_sys::OpExpr>()).args;
+            (*(*arguments).elements.add(self.inner_index)).ptr_value = column.as_ptr();
+        }
+        equality
+    }
+}
+
+/// How many queries up all columns of the expression are, if it has any, and no subquery.
+fn only_level(expression: Expression) -> Option<u32> {
+    let mut levels = Vec::new();
+    expression.visit(&mut |part| {
+        levels.extend(part.cast::<pg_sys::Var>().map(|var| Some(var.varlevelsup)));
+        levels.extend(matches!(part.tag(), NodeTag::T_SubLink | NodeTag::T_Aggref).then_some(None));
+        true
+    });
+    levels.dedup();
+    if let [level] = levels[..] { level } else { None }
+}
+
+/// A copy of an expression of a subquery for use in the outer query, with `substitute` for other parts.
+fn moved_out(
+    expression: Expression,
+    substitute: &mut dyn FnMut(Expression) -> Option<Expression>,
+) -> Expression {
+    expression.replace(&mut |part| match part.cast::<pg_sys::Var>() {
+        // SAFETY: only the copy is changed.
+        Some(var) if var.varlevelsup > 0 => unsafe {
+            let var = copy(part.as_ptr::<pg_sys::Var>());
+            (*var).varlevelsup -= 1;
+            Some(Expression::new(var))
+        },
+        _ => substitute(part),
+    })
+}
+
+/// The distinct aggregates of a subquery's result, if the rest of it can be evaluated in the outer query.
+fn aggregates_of(result: Expression) -> Option<Vec<Expression>> {
+    let (mut aggregates, mut is_movable) = (Vec::new(), !result.is_volatile());
+    result.visit(&mut |part| {
+        let call = part.cast::<pg_sys::Aggref>();
+        is_movable &= !matches!(part.tag(), NodeTag::T_SubLink | NodeTag::T_GroupingFunc);
+        if call.is_some() && !aggregates.contains(&part) {
+            aggregates.push(part);
+        }
+        call.is_none()
+    });
+    is_movable.then_some(aggregates)
+}
+
+impl Rewriter {
+    /// What stands for the subquery once its groups are joined to the query in hand, if they can be.
+    pub(super) fn join(&mut self, link: &SubLink) -> Option<Expression> {
+        // SAFETY: the link is of the query in hand, and only a copy of its subquery is changed.
+        unsafe {
+            let written = &*link.subselect.cast::<Query>();
+            let is_one_group = written.hasAggs
+                && [written.groupClause, written.groupingSets, written.havingQual.cast()]
+                    .iter()
+                    .all(|part| part.is_null());
+            let result = match (link.subLinkType, &Expression::of_targets(written.targetList)[..]) {
+                (SubLinkType::EXPR_SUBLINK, &[result]) if is_one_group => Some(result),
+                (SubLinkType::EXISTS_SUBLINK, _) if !is_grouped(written) => None,
+                _ => return None,
+            };
+            let aggregates =
+                result.map_or(Some(Vec::new()), aggregates_of).filter(|_| has_no_later_steps(written))?;
+
+            let (mut keys, mut conditions) = (Vec::new(), Vec::new());
+            for condition in conjuncts(Expression::new((*written.jointree).quals)) {
+                match Correlation::of(condition) {
+                    Some(key) => keys.push(key),
+                    None => conditions.push(condition),
+                }
+            }
+            let columns: Vec<_> =
+                keys.iter().map(|key| key.inner).chain(aggregates.iter().copied()).collect();
+            let groups = copy(link.subselect.cast::<Query>());
+            (*groups).targetList = targets(&columns);
+            (*(*groups).jointree).quals = conjunction(&conditions).as_ptr();
+            let equalities: Vec<_> = keys.iter().map(|key| key.equality).collect();
+            if keys.is_empty()
+                || is_correlated(groups)
+                || !self.never_fails(groups)
+                || !self.is_harmless(Expression::list(&equalities))
+            {
+                return None;
+            }
+            (*groups).groupClause =
+                list_of(items((*groups).targetList)[..keys.len()].iter().map(|&key| group_by(key)));
+            (*groups).hasAggs = !aggregates.is_empty();
+            // An index may serve a few outer rows better.
+            self.is_in_doubt |= any_table(groups, &|relation| (*(*relation).rd_rel).relhasindex);
+
+            let joined = left_join(*self.queries.last()?, groups, &keys);
+            let Some(result) = result else {
+                let test: &mut pg_sys::NullTest = new_node(NodeTag::T_NullTest);
+                (test.arg, test.nulltesttype, test.location) =
+                    (joined[0].as_ptr(), pg_sys::NullTestType::IS_NOT_NULL, -1);
+                return Some(Expression::new(test));
+            };
+            Some(moved_out(result, &mut |part| {
+                let column =
+                    joined[keys.len() + aggregates.iter().position(|&aggregate| aggregate == part)?];
+                Some(if super::safety::is_count(part) { or_zero(column) } else { column })
+            }))
+        }
+    }
+}
+
+pub fn targets(expressions: &[Expression]) -> *mut pg_sys::List {
+    list_of(expressions.iter().zip(1..).map(|(expression, number)| {
+        let name = std::ffi::CString::new(format!("column{number}")).unwrap_or_default();
+        // SAFETY: the entry owns copies of the expression and the name.
+        unsafe {
+            pg_sys::makeTargetEntry(copy(expression.as_ptr()), number, pg_sys::pstrdup(name.as_ptr()), false)
+        }
+    }))
+}
+
+/// # Safety
+/// `target` has a type that can be hashed.
+unsafe fn group_by(target: *mut pg_sys::TargetEntry) -> *mut pg_sys::SortGroupClause {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let clause: &mut pg_sys::SortGroupClause = new_node(NodeTag::T_SortGroupClause);
+        (*target).ressortgroupref = (*target).resno as _;
+        clause.tleSortGroupRef = (*target).ressortgroupref;
+        let type_oid = Expression::new((*target).expr).type_oid();
+        let (less, equal) = (&raw mut clause.sortop, &raw mut clause.eqop);
+        pg_sys::get_sort_group_operators(
+            type_oid,
+            false,
+            true,
+            false,
+            less,
+            equal,
+            null_mut(),
+            &mut clause.hashable,
+        );
+        clause
+    }
+}
+
+/// Adds `subquery` to the range table of `query`. Returns a reference to it, and its columns.
+///
+/// # Safety
+/// Both are valid, and `subquery` reads no column of `query`.
+pub unsafe fn add_subquery(
+    query: *mut Query,
+    subquery: *mut Query,
+) -> (*mut pg_sys::RangeTblRef, Vec<Expression>) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let (state, alias) =
+            (pg_sys::make_parsestate(null_mut()), pg_sys::makeAlias(c"subquery".as_ptr(), null_mut()));
+        let entry = (*pg_sys::addRangeTableEntryForSubquery(state, subquery, alias, false, false)).p_rte;
+        (*query).rtable = pg_sys::lappend((*query).rtable, entry.cast());
+        let reference: &mut pg_sys::RangeTblRef = new_node(NodeTag::T_RangeTblRef);
+        reference.rtindex = (*(*query).rtable).length;
+        let column =
+            |&target| Expression::new(pg_sys::makeVarFromTargetEntry(reference.rtindex as _, target));
+        let columns = items::<pg_sys::TargetEntry>((*subquery).targetList).iter().map(column).collect();
+        (reference, columns)
+    }
+}
+
+/// Joins all of the FROM clause of `query` with `groups`, and returns their columns as seen above the join.
+///
+/// # Safety
+/// As for [`add_subquery`]. The first columns of `groups` are the inner sides of `keys`.
+unsafe fn left_join(query: *mut Query, groups: *mut Query, keys: &[Correlation]) -> Vec<Expression> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let (reference, columns) = add_subquery(query, groups);
+        let entry: &mut pg_sys::RangeTblEntry = new_node(NodeTag::T_RangeTblEntry);
+        (entry.rtekind, entry.jointype) = (pg_sys::RTEKind::RTE_JOIN, pg_sys::JoinType::JOIN_LEFT);
+        entry.eref = pg_sys::makeAlias(c"unnamed_join".as_ptr(), null_mut());
+        (*query).rtable = pg_sys::lappend((*query).rtable, (&raw mut *entry).cast());
+
+        let equalities: Vec<_> =
+            keys.iter().zip(&columns).map(|(key, &column)| key.with_inner(column)).collect();
+        let (tree, join) = ((*query).jointree, new_node::<pg_sys::JoinExpr>(NodeTag::T_JoinExpr));
+        (join.jointype, join.rtindex) = (entry.jointype, (*(*query).rtable).length);
+        (join.larg, join.rarg) =
+            (pg_sys::makeFromExpr((*tree).fromlist, null_mut()).cast(), reference.cast());
+        join.quals = conjunction(&equalities).as_ptr();
+        (*tree).fromlist = list_of([&raw mut *join]);
+        let above = |column: &Expression| {
+            Expression::new(compat::join::mark_nullable(
+                copy(column.as_ptr()),
+                (*reference).rtindex,
+                join.rtindex,
+            ))
+        };
+        columns.iter().map(above).collect()
+    }
+}
+
+/// A count, which is NULL where the join found no group.
+fn or_zero(count: Expression) -> Expression {
+    // SAFETY: the nodes are complete expressions.
+    unsafe {
+        let zero = pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0i64.into(), false, true);
+        let node: &mut pg_sys::CoalesceExpr = new_node(NodeTag::T_CoalesceExpr);
+        (node.coalescetype, node.location) = (pg_sys::INT8OID, -1);
+        node.args = expression_list(&[count, Expression::new(zero)]);
+        Expression::new(node)
+    }
+}

@@ -1,0 +1,301 @@
+//! Rewrites subqueries that PostgreSQL would run, or look up, for each outer row into joins.
+//!
+//! | subquery | becomes |
+//! | --- | --- |
+//! | an aggregate that is correlated by equalities | a left join with its groups |
+//! | such an `EXISTS` that PostgreSQL cannot join, and `IN` under `OR` | a left join with its distinct keys |
+//! | a correlated `IN` | `EXISTS`, which PostgreSQL joins |
+//! | `NOT IN` | `NOT EXISTS` with `(x = y) IS NOT FALSE`, which the native anti join hashes |
+//!
+//! A join evaluates the subquery for rows that no outer row asks about, so nothing in it may be able to fail.
+//! No answer depends on a rewrite, and a subquery that is left as it is reads kept rows.
+
+mod grouped;
+mod membership;
+mod safety;
+
+use pgrx::pg_sys::{self, BoolExprType, CmdType, NodeTag, PlannedStmt, Query, RTEKind, SubLinkType};
+
+use super::cost;
+use super::nodes::{Expression, expression_list, items};
+use crate::api::settings::{ENABLE_CUSTOM_SCAN, ENABLE_VECTORIZATION};
+use crate::compat::join::Planner;
+use crate::storage;
+
+/// The joins suffer less from a wrong estimate, so the query as written has to be this many times cheaper.
+const CLEAR_MARGIN: f64 = 2.0;
+
+/// # Safety
+/// `query` is one that the planner is called with.
+pub unsafe fn plan(query: *mut Query, planner: Planner) -> *mut PlannedStmt {
+    // SAFETY: by the caller's promise. The planner changes its query, so each call gets its own.
+    unsafe {
+        let is_enabled = ENABLE_CUSTOM_SCAN.get() && ENABLE_VECTORIZATION.get() && pg_sys::enable_hashjoin;
+        if !is_enabled || !has_subqueries(query) || !reads_columnar_table(query) {
+            return planner(query);
+        }
+        let (rewritten, mut rewriter) = (copy(query), Rewriter::default());
+        rewriter.rewrite(rewritten);
+        let plan = planner(rewritten);
+        if !rewriter.is_in_doubt {
+            return plan;
+        }
+        let original = planner(query);
+        let cost = |plan: *mut PlannedStmt| (*(*plan).planTree).total_cost;
+        if cost(original) * CLEAR_MARGIN < cost(plan) { original } else { plan }
+    }
+}
+
+#[derive(Default)]
+struct Rewriter {
+    /// The query in hand last, after those that it is nested in.
+    queries: Vec<*mut Query>,
+    /// Whether the query as it was written may have the better plan.
+    is_in_doubt: bool,
+}
+
+impl Rewriter {
+    /// # Safety
+    /// `query` is valid, and nested directly in the last of `queries`.
+    unsafe fn rewrite(&mut self, query: *mut Query) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            // Where rows are locked, joins are PostgreSQL's. A correlated query would join anew for each row.
+            let is_read_only = matches!((*query).commandType, CmdType::CMD_SELECT | CmdType::CMD_INSERT);
+            if !is_read_only || !(*query).rowMarks.is_null() || is_correlated(query) {
+                return;
+            }
+            self.queries.push(query);
+            let is_recursive = |nested: *mut Query| {
+                items::<pg_sys::CommonTableExpr>((*query).cteList)
+                    .iter()
+                    .any(|&cte| (*cte).cterecursive && (*cte).ctequery == nested.cast())
+            };
+            for nested in nested_queries(query).into_iter().filter(|&nested| !is_recursive(nested)) {
+                self.rewrite(nested);
+            }
+            if (*query).hasSubLinks
+                && (*query).commandType == CmdType::CMD_SELECT
+                && (*query).setOperations.is_null()
+            {
+                let tree = (*query).jointree;
+                let conditions: Vec<_> = conjuncts(Expression::new((*tree).quals))
+                    .into_iter()
+                    .map(|part| self.condition(part))
+                    .collect();
+                (*tree).quals = conjunction(&conditions).as_ptr();
+                (*query).targetList = self.targets(query).as_ptr();
+            }
+            self.queries.pop();
+        }
+    }
+
+    /// Rewrites one of the conditions of WHERE.
+    fn condition(&mut self, condition: Expression) -> Expression {
+        let negated = operands(condition, BoolExprType::NOT_EXPR).map(|operands| operands[0]);
+        let tested = negated.unwrap_or(condition);
+        let Some(link) = tested.cast::<pg_sys::SubLink>() else { return self.test(condition) };
+        match (link.subLinkType, negated.is_some()) {
+            (SubLinkType::EXISTS_SUBLINK, _) => condition,
+            (SubLinkType::ANY_SUBLINK, true) => self.not_in(link).unwrap_or(condition),
+            (SubLinkType::ANY_SUBLINK, false) => self.correlated_in(link).unwrap_or(condition),
+            _ => self.value(condition),
+        }
+    }
+
+    /// Rewrites an expression for which NULL and false come to the same.
+    fn test(&mut self, test: Expression) -> Expression {
+        for operator in [BoolExprType::AND_EXPR, BoolExprType::OR_EXPR] {
+            if let Some(operands) = operands(test, operator) {
+                // SAFETY: only compares the stack's depth with its limit.
+                unsafe { pg_sys::check_stack_depth() };
+                return boolean(
+                    operator,
+                    &operands.iter().map(|&operand| self.test(operand)).collect::<Vec<_>>(),
+                );
+            }
+        }
+        let link = test.cast::<pg_sys::SubLink>().filter(|link| link.subLinkType == SubLinkType::ANY_SUBLINK);
+        let exists = link.and_then(|link| self.as_exists(link, |equality| equality));
+        exists.and_then(|exists| self.join(exists.cast()?)).unwrap_or_else(|| self.value(test))
+    }
+
+    /// Rewrites an expression that is evaluated for each row of the query's joins.
+    fn value(&mut self, value: Expression) -> Expression {
+        value.replace(&mut |part| self.join(part.cast()?))
+    }
+
+    /// # Safety
+    /// `query` is the query in hand.
+    unsafe fn targets(&mut self, query: *mut Query) -> Expression {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let targets = Expression::new((*query).targetList);
+            if !is_grouped(&*query) {
+                return self.value(targets);
+            }
+            targets.replace(&mut |part| {
+                part.cast::<pg_sys::Aggref>()
+                    .filter(|call| call.aggdirectargs.is_null())
+                    .map(|_| self.value(part))
+            })
+        }
+    }
+}
+
+fn is_grouped(query: &Query) -> bool {
+    query.hasAggs
+        || !query.groupClause.is_null()
+        || !query.groupingSets.is_null()
+        || !query.havingQual.is_null()
+}
+
+/// Whether the query does no more than join, filter, and perhaps group.
+fn has_no_later_steps(query: &Query) -> bool {
+    let lists = [query.cteList, query.distinctClause, query.sortClause, query.rowMarks];
+    let nodes = [query.limitCount, query.limitOffset, query.setOperations];
+    lists.iter().all(|list| list.is_null())
+        && nodes.iter().all(|node| node.is_null())
+        && !query.hasWindowFuncs
+        && !query.hasTargetSRFs
+}
+
+/// # Safety
+/// `query` is valid, and any query that it is nested in is not correlated.
+unsafe fn is_correlated(query: *mut Query) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { pg_sys::contain_vars_of_level(query.cast(), 1) }
+}
+
+/// # Safety
+/// `node` is valid.
+unsafe fn copy<T>(node: *mut T) -> *mut T {
+    // SAFETY: by the caller's promise.
+    unsafe { pg_sys::copyObjectImpl(node.cast()).cast() }
+}
+
+fn operands<'a>(expression: Expression, operator: BoolExprType::Type) -> Option<&'a [Expression]> {
+    let node = expression.cast::<pg_sys::BoolExpr>().filter(|node| node.boolop == operator)?;
+    // SAFETY: its arguments are expressions.
+    Some(unsafe { Expression::all(node.args) })
+}
+
+fn boolean(operator: BoolExprType::Type, operands: &[Expression]) -> Expression {
+    // SAFETY: the operands are expressions.
+    unsafe { Expression::new(pg_sys::makeBoolExpr(operator, expression_list(operands), -1)) }
+}
+
+fn conjuncts(condition: Expression) -> Vec<Expression> {
+    let (mut pending, mut conjuncts) = (Vec::from_iter(condition.non_null()), Vec::new());
+    while let Some(next) = pending.pop() {
+        match operands(next, BoolExprType::AND_EXPR) {
+            Some(operands) => pending.extend(operands.iter().rev()),
+            None => conjuncts.push(next),
+        }
+    }
+    conjuncts
+}
+
+fn conjunction(conditions: &[Expression]) -> Expression {
+    match conditions {
+        [] => Expression::list(&[]),
+        &[only] => only,
+        _ => boolean(BoolExprType::AND_EXPR, conditions),
+    }
+}
+
+/// The query's own expressions, without those of its range table.
+fn expressions(query: &Query) -> Expression {
+    let nodes = [
+        query.targetList.cast(),
+        query.jointree.cast(),
+        query.havingQual,
+        query.limitCount,
+        query.limitOffset,
+    ];
+    // SAFETY: each is null, or something that the expression walker takes.
+    Expression::list(&nodes.map(|node| unsafe { Expression::new(node) }))
+}
+
+/// The queries that are directly within `query`.
+///
+/// # Safety
+/// `query` is valid.
+unsafe fn nested_queries(query: *mut Query) -> Vec<*mut Query> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        pg_sys::check_stack_depth();
+        let entries = items::<pg_sys::RangeTblEntry>((*query).rtable).iter();
+        let subqueries = entries
+            .filter(|&&entry| (*entry).rtekind == RTEKind::RTE_SUBQUERY)
+            .map(|&entry| (*entry).subquery);
+        let ctes =
+            items::<pg_sys::CommonTableExpr>((*query).cteList).iter().map(|&cte| (*cte).ctequery.cast());
+        let mut nested: Vec<_> = subqueries.chain(ctes).collect();
+        if (*query).hasSubLinks {
+            expressions(&*query).visit(&mut |part| {
+                nested.extend((part.tag() == NodeTag::T_Query).then(|| part.as_ptr::<Query>()));
+                true
+            });
+        }
+        nested
+    }
+}
+
+/// # Safety
+/// `query` is valid.
+unsafe fn has_subqueries(query: *mut Query) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { (*query).hasSubLinks || nested_queries(query).into_iter().any(|nested| has_subqueries(nested)) }
+}
+
+/// Whether `test` holds for a table that the query or one within it names.
+///
+/// # Safety
+/// `query` is valid, and its tables are locked.
+unsafe fn any_table(query: *mut Query, test: &dyn Fn(pg_sys::Relation) -> bool) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let passes = |&entry: &*mut pg_sys::RangeTblEntry| {
+            (*entry).rtekind == RTEKind::RTE_RELATION && {
+                let relation = pg_sys::relation_open((*entry).relid, pg_sys::NoLock as _);
+                let passes = test(relation);
+                pg_sys::relation_close(relation, pg_sys::NoLock as _);
+                passes
+            }
+        };
+        items((*query).rtable).iter().any(passes)
+            || nested_queries(query).into_iter().any(|nested| any_table(nested, test))
+    }
+}
+
+/// Tables that are too small for the columnar scan do not count.
+///
+/// # Safety
+/// As for [`any_table`].
+unsafe fn reads_columnar_table(query: *mut Query) -> bool {
+    // SAFETY: by the caller's promise. Partitions are not locked yet, so only their catalog rows are read.
+    unsafe {
+        let is_columnar = |oid: pg_sys::Oid, method: pg_sys::Oid| {
+            let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as _, oid.into());
+            !row.is_null() && {
+                let own_method = (*pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_class>()).relam;
+                pg_sys::ReleaseSysCache(row);
+                own_method == method
+            }
+        };
+        any_table(query, &|relation| {
+            if !(*(*relation).rd_rel).relhassubclass {
+                let row_count = || storage::stored_row_count(storage::table::Table::new(relation));
+                return storage::is_columnar(relation) && cost::repays_setup(row_count() as f64);
+            }
+            let method = pg_sys::get_table_am_oid(c"pgcolumnar".as_ptr(), true);
+            let members =
+                || pg_sys::find_all_inheritors((*relation).rd_id, pg_sys::NoLock as _, std::ptr::null_mut());
+            method != pg_sys::InvalidOid
+                && pgrx::PgList::<pg_sys::Oid>::from_pg(members())
+                    .iter_oid()
+                    .any(|oid| is_columnar(oid, method))
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! Whether a subquery can be evaluated for any rows at all, without an error or a side effect.
+
+use std::ffi::CStr;
+
+use pgcolumnar_engine::vector::LogicalType;
+use pgrx::FromDatum;
+use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, SubLinkType};
+
+use super::{Rewriter, expressions};
+use crate::planner::expr::logical_type;
+use crate::planner::nodes::{Expression, items};
+
+/// Built-in functions that are not marked leakproof, but take any values short of `numeric`'s 131,072 digits.
+const TOTAL_FUNCTIONS: [&str; 7] =
+    ["numeric_add", "numeric_sub", "numeric_mul", "numeric_uminus", "numeric_abs", "lower", "upper"];
+const COMPARISONS: [&str; 6] = ["=", "<>", "<", "<=", ">", ">="];
+const PATTERN_MATCHES: [&str; 4] = ["~~", "!~~", "~~*", "!~~*"];
+
+/// Those that give NULL for no rows. Sums of floats can overflow.
+const EXTREMES: [&str; 5] = ["min", "max", "bool_and", "bool_or", "every"];
+const EXACT_SUMS: [&str; 8] =
+    ["sum", "avg", "variance", "var_pop", "var_samp", "stddev", "stddev_pop", "stddev_samp"];
+
+impl Rewriter {
+    /// # Safety
+    /// `query` is valid, and nested directly in the query in hand.
+    pub(super) unsafe fn never_fails(&mut self, query: *mut Query) -> bool {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            pg_sys::check_stack_depth();
+            self.queries.push(query);
+            let is_safe = (*query).rowMarks.is_null()
+                && (*query).cteList.is_null()
+                && [(*query).limitCount, (*query).limitOffset].iter().all(|bound| bound.is_null())
+                && self.is_harmless(expressions(&*query))
+                && items((*query).rtable).iter().all(|&entry| self.is_safe_to_read(entry));
+            self.queries.pop();
+            is_safe
+        }
+    }
+
+    /// # Safety
+    /// `entry` is of the query in hand.
+    unsafe fn is_safe_to_read(&mut self, entry: *mut pg_sys::RangeTblEntry) -> bool {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let entry = &*entry;
+            match entry.rtekind {
+                RTEKind::RTE_RELATION => {
+                    entry.tablesample.is_null() && entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
+                }
+                RTEKind::RTE_JOIN => self.is_harmless(Expression::new(entry.joinaliasvars)),
+                RTEKind::RTE_SUBQUERY => self.never_fails(entry.subquery),
+                RTEKind::RTE_CTE => self.is_safe_cte(entry).unwrap_or(false),
+                _ => crate::compat::join::grouping_keys(entry)
+                    .is_some_and(|keys| self.is_harmless(Expression::new(keys))),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `entry` is of the query in hand, and refers to a common table expression.
+    unsafe fn is_safe_cte(&mut self, entry: &pg_sys::RangeTblEntry) -> Option<bool> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let depth = self.queries.len().checked_sub(entry.ctelevelsup as usize)?;
+            let ctes = items::<pg_sys::CommonTableExpr>((**self.queries[..depth].last()?).cteList);
+            let cte = &**ctes
+                .iter()
+                .find(|&&cte| CStr::from_ptr((*cte).ctename) == CStr::from_ptr(entry.ctename))?;
+            let query = cte.ctequery.cast::<Query>();
+            let mut at_its_level = Self { queries: self.queries[..depth].to_vec(), is_in_doubt: false };
+            Some(
+                !cte.cterecursive
+                    && (*query).commandType == pg_sys::CmdType::CMD_SELECT
+                    && at_its_level.never_fails(query),
+            )
+        }
+    }
+
+    /// The expression is of the query in hand.
+    pub(super) fn is_harmless(&mut self, expression: Expression) -> bool {
+        use NodeTag::*;
+        let mut is_harmless = true;
+        expression.visit(&mut |part| {
+            // SAFETY: each node is cast to the type that its tag names.
+            is_harmless &= unsafe {
+                match part.tag() {
+                    T_Var | T_Const | T_Param | T_SQLValueFunction | T_BoolExpr | T_NullTest
+                    | T_BooleanTest | T_RelabelType | T_CollateExpr | T_CaseExpr | T_CaseTestExpr
+                    | T_CoalesceExpr | T_List | T_TargetEntry | T_SortGroupClause | T_FromExpr
+                    | T_JoinExpr | T_RangeTblRef => true,
+                    T_Query => self.never_fails(part.as_ptr()),
+                    T_SubLink => {
+                        let kind = (*part.as_ptr::<pg_sys::SubLink>()).subLinkType;
+                        matches!(kind, SubLinkType::EXISTS_SUBLINK | SubLinkType::ANY_SUBLINK)
+                    }
+                    T_Aggref => is_total_aggregate(&*part.as_ptr()),
+                    _ if is_constant(part) => return false,
+                    T_OpExpr | T_DistinctExpr | T_NullIfExpr => {
+                        let call = &*part.as_ptr::<pg_sys::OpExpr>();
+                        is_total_operator(call.opno, Expression::all(call.args))
+                    }
+                    T_ScalarArrayOpExpr => {
+                        let call = &*part.as_ptr::<pg_sys::ScalarArrayOpExpr>();
+                        is_total_operator(call.opno, &Expression::all(call.args)[..1])
+                    }
+                    T_FuncExpr => {
+                        let call = &*part.as_ptr::<pg_sys::FuncExpr>();
+                        is_total_function(call.funcid, Expression::all(call.args))
+                    }
+                    _ => false,
+                }
+            };
+            is_harmless
+        });
+        is_harmless
+    }
+}
+
+/// Whether it is the same for all rows. If it fails, so does any plan that reaches it.
+fn is_constant(expression: Expression) -> bool {
+    let mut is_constant = true;
+    expression.visit(&mut |part| {
+        use NodeTag::*;
+        let is_subquery_column = part
+            .cast::<pg_sys::Param>()
+            .is_some_and(|node| node.paramkind == pg_sys::ParamKind::PARAM_SUBLINK);
+        is_constant &= !is_subquery_column
+            && !matches!(
+                part.tag(),
+                T_Var | T_Aggref | T_WindowFunc | T_GroupingFunc | T_SubLink | T_CaseTestExpr
+            );
+        is_constant
+    });
+    is_constant && expression.fusion_obstacle().is_none()
+}
+
+/// The name of one of PostgreSQL's own functions or operators.
+fn builtin_name(oid: Oid, look_up: unsafe fn(Oid) -> *mut std::ffi::c_char) -> &'static str {
+    if oid.to_u32() >= pg_sys::FirstGenbkiObjectId {
+        return "";
+    }
+    // SAFETY: the object exists, and the name lasts for as long as the query is planned.
+    unsafe { CStr::from_ptr(look_up(oid)) }.to_str().unwrap_or_default()
+}
+
+fn argument_type(arguments: &[Expression]) -> LogicalType {
+    arguments.first().map_or(LogicalType::OtherBytes, |argument| logical_type(argument.type_oid(), -1))
+}
+
+fn is_total_function(function: Oid, arguments: &[Expression]) -> bool {
+    let name = builtin_name(function, pg_sys::get_func_name);
+    let is_widening = match (name, arguments.len(), argument_type(arguments)) {
+        ("numeric" | "float8" | "int8", 1, ty) => ty.is_integer(),
+        ("int4", 1, LogicalType::Int16) | ("text", 1, LogicalType::Char) => true,
+        _ => false,
+    };
+    // SAFETY: catalog look-ups of a function that exists.
+    is_widening
+        || TOTAL_FUNCTIONS.contains(&name)
+        || unsafe {
+            pg_sys::get_func_leakproof(function)
+                && pg_sys::func_volatile(function) as u8 != pg_sys::PROVOLATILE_VOLATILE
+        }
+}
+
+fn is_total_operator(operator: Oid, arguments: &[Expression]) -> bool {
+    let name = builtin_name(operator, pg_sys::get_opname);
+    // A pattern fails if it ends in the middle of an escape.
+    let is_whole_pattern = |pattern: &pg_sys::Const| {
+        // SAFETY: the constant is text.
+        pattern.consttype == pg_sys::TEXTOID
+            && unsafe { <&[u8]>::from_datum(pattern.constvalue, pattern.constisnull) }
+                .is_none_or(|text| !text.ends_with(b"\\"))
+    };
+    COMPARISONS.contains(&name) && argument_type(arguments) != LogicalType::OtherBytes
+        || PATTERN_MATCHES.contains(&name) && arguments.get(1).and_then(Expression::cast).is_some_and(is_whole_pattern)
+        // SAFETY: a catalog look-up of an operator that exists.
+        || is_total_function(unsafe { pg_sys::get_opcode(operator) }, arguments)
+}
+
+fn is_total_aggregate(call: &pg_sys::Aggref) -> bool {
+    let name = builtin_name(call.aggfnoid, pg_sys::get_func_name);
+    // SAFETY: a field of a valid `Aggref`.
+    let ty = argument_type(&unsafe { Expression::of_targets(call.args) });
+    let is_total = name == "count" && (call.aggdistinct.is_null() || ty != LogicalType::OtherBytes)
+        || EXTREMES.contains(&name) && ty != LogicalType::OtherBytes
+        || EXACT_SUMS.contains(&name) && (ty.is_integer() || ty.is_numeric());
+    is_total && call.agglevelsup == 0
+}
+
+/// Of the aggregates that cannot fail, only this one has a value for no rows.
+pub fn is_count(aggregate: Expression) -> bool {
+    aggregate
+        .cast::<pg_sys::Aggref>()
+        .is_some_and(|call| builtin_name(call.aggfnoid, pg_sys::get_func_name) == "count")
+}
