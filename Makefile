@@ -5,7 +5,7 @@ OLD_PG := 15
 NEW_PG := 18
 
 .PHONY: test lint test-rust test-server test-upgrade install psql demo clean
-.PHONY: bench bench-analytics bench-tpch bench-transactions bench-operations
+.PHONY: bench bench-conditions bench-analytics bench-tpch bench-transactions bench-operations
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -39,6 +39,9 @@ demo:
 
 bench:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.clickbench $(ARGS)
+
+bench-conditions:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.clickbench.conditions $(ARGS)
 
 bench-analytics:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.analytics $(ARGS)

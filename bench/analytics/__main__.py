@@ -19,13 +19,14 @@ from harness.cluster import Cluster, Connection
 from harness.installation import Installation
 
 HERE = Path(__file__).parent
-TABLES = ("readings", "sales", "visits")
+TABLES = ("readings", "sales", "visits", "events")
 SPILLED_GROUPS = 10_000_000
 SPILL_BUDGET = "64MB"
 
 
 def load(duck: duckdb.DuckDBPyConnection, ours: Connection, row_count: int, scratch: Path) -> None:
     schema = (HERE / "tables.sql").read_text()
+    duck.execute("CREATE TYPE jsonb AS json")
     duck.execute(f"{schema} SET VARIABLE rows = {row_count}; {(HERE / 'rows.sql').read_text()} CHECKPOINT")
     ours.execute(f"DROP TABLE IF EXISTS {', '.join(TABLES)}; {schema}")
     for name in TABLES:
@@ -76,12 +77,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.analytics", description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000, help="of each table (default: 5M)")
     parser.add_argument("--keep", action="store_true", help="reuse the rows of the last run")
+    parser.add_argument("--file", type=Path, default=HERE / "queries.sql", help="with a query on each line")
     parser.add_argument("--queries", type=int, nargs="+", help="only these, counted from 0, and no spilling")
     parser.add_argument(
         "--tries", type=int, default=3, help="runs of each query, of which the first is not counted"
     )
     options = parser.parse_args()
-    texts = (HERE / "queries.sql").read_text().splitlines()
+    texts = options.file.read_text().splitlines()
     queries = {number: texts[number] for number in options.queries or range(len(texts))}
 
     cluster = Cluster.persistent(Installation.build("release"), "analytics")

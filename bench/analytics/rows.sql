@@ -28,3 +28,14 @@ SELECT started, started + to_seconds(skew(i, 'stay', 3600)), md5(skew(i // 2, 'v
        [200, 304, 404, 500][1 + skew(i, 'status', 30) // 9], skew(i, 'bytes', 5000000), 5 + skew(i, 'latency', 3000)
 FROM (SELECT i, skew(i, 'page', 100000) AS page, timestamp '2024-03-01' + to_seconds(i + pick(i, 'lag', 60)) AS started
       FROM range(getvariable('rows')) AS numbers(i));
+
+INSERT INTO events
+SELECT i, timestamptz '2023-01-01 00:00+00' + to_milliseconds(i * 6000 + pick(i, 'lag', 90000)), account,
+       ['click', 'view', 'purchase', 'signup', 'refund', 'search'][1 + skew(i, 'kind', 6)],
+       json_object('plan', ['free', 'pro', 'team'][1 + pick(account, 'plan', 3)], 'items', skew(i, 'items', 20),
+                   'geo', json_object('city', 'city ' || skew(i, 'city', 3000)), 'session', pick(i // 5, 'session', 100000000)),
+       skew(i, 'amount', 2000000) / 1000, to_seconds(skew(i, 'lasted', 20000)),
+       time '00:00' + to_seconds(pick(i, 'opened', 86400)),
+       ' User' || account || '@' || ['mail', 'corp', 'uni'][1 + pick(account, 'host', 3)] || pick(account, 'domain', 40) || '.example',
+       pick(i, 'paid', 3) = 0
+FROM (SELECT i, skew(i, 'account', 500000) AS account FROM range(getvariable('rows')) AS numbers(i));

@@ -10,3 +10,7 @@ CREATE TABLE visits (
     started timestamp, ended timestamp, visitor uuid, country text, device text, path text, referrer text,
     status smallint, bytes bigint, latency integer
 );
+CREATE TABLE events (
+    id bigint, happened timestamptz, account integer, kind varchar(20), details jsonb, amount numeric, lasted interval,
+    opened time, email text, is_paid boolean
+);

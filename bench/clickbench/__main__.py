@@ -2,8 +2,6 @@
 
 import argparse
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +10,8 @@ from psycopg.sql import quote
 
 from bench.clickbench.answers import Reference
 from bench.clickbench.report import BASELINE, Figures, Report, mean_ratio
-from bench.clickbench.systems import ClickHouse, DuckDB, Postgres, System
-from bench.clickbench.workload import Workload
+from bench.clickbench.systems import ClickHouse, DuckDB, Postgres, System, loaded
+from bench.clickbench.workload import Workload, add_workload_options
 from bench.measure import cpu_seconds, machine, megabytes, peak_private_bytes, say, table, timed
 from harness.cluster import value
 from harness.installation import Installation, digest
@@ -23,17 +21,10 @@ SYSTEMS = ["heap", "pgcolumnar", "duckdb", "clickhouse"]
 SLOW_SECONDS = 1
 
 
-def query_numbers(text: str) -> list[int]:
-    bounds = [list(map(int, part.split("-"))) for part in text.split(",")]
-    return [number for bound in bounds for number in range(bound[0], bound[-1] + 1)]
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.clickbench", description=__doc__)
+    add_workload_options(parser)
     add = parser.add_argument
-    add("--clickbench", type=Path, metavar="FOLDER", help="with create.sql and queries.sql (default: fetch)")
-    add("--hits", type=Path, metavar="TSV", help="the rows to load (default: generate synthetic ones)")
-    add("--rows", type=int, default=5_000_000, help="how many to generate (default: %(default)s)")
     add("--systems", nargs="+", choices=SYSTEMS, default=SYSTEMS, help="to run (default: all)")
     add(
         "--earlier",
@@ -42,14 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         default=[BASELINE],
         help="not run, shown with their last figures",
     )
-    add("--keep", action="store_true", help="use the rows that an earlier run loaded")
-    add("--queries", type=query_numbers, metavar="0,7-9", help="numbered from 0 (default: all)")
-    add(
-        "--tries",
-        type=int,
-        default=3,
-        help="runs of each query; hot is the best after the first (default: 3)",
-    )
+    add("--unchecked", action="store_true", help="do not load heap to check the answers")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for pgcolumnar's session")
     add("--explain", action="store_true", help="print pgcolumnar's EXPLAIN ANALYZE")
     add("--cpu", action="store_true", help="show the processor time of the backend or engine too")
@@ -57,31 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--updated", action="store_true", help="also time pgcolumnar with 1%% of its rows updated at random")
     add("--psql", action="store_true", help="end with psql on pgcolumnar's server")
     add("--output", type=Path, metavar="FOLDER", help="for clickbench.md and the chart, clickbench.png")
-    options = parser.parse_args()
-    if options.tries < 2:
-        parser.error("--tries must be at least 2")
-    return options
-
-
-@contextmanager
-def loaded(name: str, system: System, keep: bool) -> Iterator[Figures]:
-    figures = Figures.load(system.directory) if keep else None
-    if figures is None:
-        say(f"loading {name}")
-        Figures.forget(system.directory)
-        figures = Figures(version=system.open(empty=True))
-        try:
-            figures.load_seconds = timed(system.load)
-            figures.size_bytes = system.settle()
-        finally:
-            system.close()
-        figures.save(system.directory)
-    system.open(empty=False)
-    try:
-        yield figures
-        figures.save(system.directory)
-    finally:
-        system.close()
+    return parser.parse_args()
 
 
 def time_query(system: System, query: str, tries: int, figures: Figures) -> None:
@@ -156,7 +116,7 @@ def copy_memory(ours: Postgres) -> str:
 def main() -> int:
     options = parse_arguments()
     workload = Workload.prepare(options.clickbench, options.hits, options.rows)
-    queries = {number: workload.queries[number] for number in options.queries or range(len(workload.queries))}
+    queries = workload.chosen(options.queries)
     installation = Installation.build("release")
     heap = Postgres(workload, installation, "heap", {})
     ours = Postgres(workload, installation, "pgcolumnar", dict(item.split("=", 1) for item in options.set))
@@ -175,13 +135,14 @@ def main() -> int:
                 results[name] = earlier
                 notes.append(f"The figures of {name} are from an earlier run.")
             continue
-        answers = references(heap, queries) if system is ours else {}
+        answers = references(heap, queries) if system is ours and not options.unchecked else {}
         with loaded(name, system, options.keep) as results[name]:
             say(f"querying {name}")
             wrong += run_queries(system, queries, answers, options, results[name])
             if system is not ours:
                 continue
-            notes.append(f"{len(queries) - len(wrong)} of {len(queries)} answers agree with heap.")
+            if answers:
+                notes.append(f"{len(queries) - len(wrong)} of {len(queries)} answers agree with heap.")
             if options.memory:
                 notes.insert(0, copy_memory(ours))
             if options.updated:

@@ -4,12 +4,16 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from psycopg.sql import quote
 
+from bench.clickbench.report import Figures
 from bench.clickbench.workload import Workload
+from bench.measure import say, timed
 from harness.cluster import Cluster, Settings, value
 from harness.installation import Installation
 from harness.twins import Row, text_rows
@@ -41,6 +45,27 @@ class System(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+@contextmanager
+def loaded(name: str, system: System, keep: bool) -> Iterator[Figures]:
+    figures = Figures.load(system.directory) if keep else None
+    if figures is None:
+        say(f"loading {name}")
+        Figures.forget(system.directory)
+        figures = Figures(version=system.open(empty=True))
+        try:
+            figures.load_seconds = timed(system.load)
+            figures.size_bytes = system.settle()
+        finally:
+            system.close()
+        figures.save(system.directory)
+    system.open(empty=False)
+    try:
+        yield figures
+        figures.save(system.directory)
+    finally:
+        system.close()
 
 
 class Postgres(System):

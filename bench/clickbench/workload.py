@@ -1,5 +1,6 @@
 """The schema, the queries and the rows. ClickBench's licence keeps the first two out of the repository."""
 
+import argparse
 import hashlib
 import urllib.request
 from dataclasses import dataclass
@@ -29,6 +30,25 @@ class Workload:
     @property
     def directory(self) -> Path:
         return _home(self.key)
+
+    def chosen(self, numbers: list[int] | None) -> dict[int, str]:
+        return {number: self.queries[number] for number in numbers or range(len(self.queries))}
+
+
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--clickbench", type=Path, metavar="FOLDER", help="with create.sql and queries.sql (default: fetch)")
+    add("--hits", type=Path, metavar="TSV", help="the rows to load (default: generate synthetic ones)")
+    add("--rows", type=int, default=5_000_000, help="how many to generate (default: %(default)s)")
+    add("--keep", action="store_true", help="use the rows that an earlier run loaded")
+    add("--queries", type=_query_numbers, metavar="0,7-9", help="numbered from 0 (default: all)")
+    tries = "runs of each query; hot is the best after the first (default: 3)"
+    add("--tries", type=int, choices=range(2, 101), metavar="N", default=3, help=tries)
+
+
+def _query_numbers(text: str) -> list[int]:
+    bounds = [list(map(int, part.split("-"))) for part in text.split(",")]
+    return [number for bound in bounds for number in range(bound[0], bound[-1] + 1)]
 
 
 def _home(name: str) -> Path:

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use pgcolumnar_engine::{JoinStatistics, ScanStatistics, Statistics};
 
@@ -28,12 +29,14 @@ pub struct Counters {
     pub spilled_bytes: u64,
     /// Of a join's largest run.
     pub join: JoinStatistics,
+    pub task_time: Duration,
 }
 
 impl Counters {
     pub fn add_run(&mut self, statistics: &Statistics) {
         self.thread_count = self.thread_count.max(statistics.helper_count + 1);
         self.spilled_bytes += statistics.bytes_spilled;
+        self.task_time += statistics.task_time;
     }
 
     pub fn add_scan(&mut self, statistics: &ScanStatistics) {

@@ -181,6 +181,13 @@ impl Printer {
         }
         if counters.thread_count > 0 {
             show(c"Threads", counters.thread_count as u64);
+            let milliseconds = counters.task_time.as_secs_f64() * 1e3;
+            // SAFETY: as above.
+            unsafe {
+                if (*self.output).timing {
+                    pg_sys::ExplainPropertyFloat(c"Task Time".as_ptr(), c"ms".as_ptr(), milliseconds, 3, self.output);
+                }
+            }
         }
         if counters.spilled_bytes > 0 {
             show(c"Bytes Spilled", counters.spilled_bytes);

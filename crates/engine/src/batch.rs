@@ -45,9 +45,10 @@ pub(crate) fn gather(from: &Vector, rows: &[u16], into: &mut Vector) -> Result<(
             }
         }
         _ => {
+            let mut scratch = Default::default();
             into.start_bytes();
             for position in (Bitmap::first(rows.len()) - nulls).iter() {
-                into.set_bytes(position, from.bytes(rows[position].into()))?;
+                into.set(position, from.value(rows[position].into(), &mut scratch)?)?;
             }
         }
     }

@@ -73,7 +73,7 @@ pub(crate) fn run<T: Task, W: Worker<T>>(
         let mut worker = new_worker()?;
         shared.lead(context, feeder, &mut worker, &mut start_helper)?;
         shared.change(|state| state.is_closed = true);
-        worker.finish()?;
+        as_task(context, |_| worker.finish())?;
         let mut state = shared.lock();
         while state.helper_count > 0 {
             state = shared.wait(state);
@@ -124,6 +124,13 @@ fn run_indexed(context: &mut Context<'_>, weights: Vec<usize>, work: IndexedWork
     }
 
     run(context, &mut weights.into_iter().enumerate(), &|| Ok(JobWorker(work)))
+}
+
+fn as_task<R>(context: &mut Context<'_>, work: impl FnOnce(&mut Context<'_>) -> R) -> R {
+    let start = Instant::now();
+    let result = work(context);
+    context.state.statistics.task_time += start.elapsed();
+    result
 }
 
 /// Stops the helpers of the calling thread's queries and waits for them. It is for a process that exits from
@@ -321,9 +328,11 @@ impl<T: Task> Shared<T> {
                 }
             } else if let Some(task) = state.ready.pop_front() {
                 drop(state);
-                let host =
-                    LocalHost { attend: &|host| self.attend(host), ..LocalHost::new(context, feeder.sink()) };
-                if let Some(task) = worker.work(task, &host)? {
+                let returned = as_task(context, |context| {
+                    let local = LocalHost::new(context, feeder.sink());
+                    worker.work(task, &LocalHost { attend: &|host| self.attend(host), ..local })
+                });
+                if let Some(task) = returned? {
                     self.lock().returned.push_back(task);
                 }
             } else if state.busy_count > 0 {

@@ -1,5 +1,7 @@
 //! What a query did, for EXPLAIN ANALYZE.
 
+use std::time::Duration;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
     /// Indexed by scan id.
@@ -12,6 +14,8 @@ pub struct Statistics {
     pub bytes_spilled: u64,
     /// The most helper threads that ran at once.
     pub helper_count: usize,
+    /// What the calling thread spent on tasks, which any thread could have done.
+    pub task_time: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -116,7 +116,7 @@ fn round_numeric(site: &Site<'_>) -> Option<Expr> {
     })
 }
 
-/// A cast of a float to `numeric` and a division are slow, so they are merged into a rounding that follows.
+/// A cast of a float to `numeric` is slow, so it is merged into a rounding that follows.
 fn rounding(site: &Site<'_>, function: Function, scale: u8) -> Option<Expr> {
     if let (Function::Round(_) | Function::Rescale { .. }, ..=MAX_MERGED_SCALE) = (&function, scale)
         && let (Operator::Call(Function::Cast, _), [float]) = (&site.args[0].op, &site.args[0].args[..])
@@ -124,19 +124,6 @@ fn rounding(site: &Site<'_>, function: Function, scale: u8) -> Option<Expr> {
         && cast.args[0].ty().is_float()
     {
         return Some(site.retried_as((site.node?, cast.args), function, site.ty, vec![float.clone()]));
-    }
-    if let (Operator::Call(Function::Divide, _), Kind::Operator(division)) =
-        (&site.args[0].op, site.arg_nodes[0].kind())
-        && division.args.len() == 2
-        && scale <= MAX_MERGED_SCALE
-        && !matches!(function, Function::Rescale { .. })
-    {
-        return Some(site.retried_as(
-            (site.node?, division.args),
-            function,
-            site.ty,
-            site.args[0].args.clone(),
-        ));
     }
     site.call_with(function, &[0])
 }

@@ -31,6 +31,7 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
         }
         ("+", [Date, Time]) => call(TimeFunction::Add),
         ("*", [Interval, Float64]) => call(TimeFunction::Multiply),
+        ("/", [Interval, Float64]) => call(TimeFunction::Divide),
         ("*", [Float64, Interval]) => site.call_with(Function::Time(TimeFunction::Multiply, None), &[1, 0]),
         ("-", [Date, Date] | [Time, Time] | [Timestamp, Timestamp] | [TimestampTz, TimestampTz]) => {
             call(TimeFunction::Subtract)

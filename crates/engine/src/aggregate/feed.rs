@@ -54,12 +54,22 @@ pub struct FeedSink<'a> {
     pub quota: Option<&'a Quota>,
 }
 
+impl FeedSink<'_> {
+    /// Whether a `numeric` input is only summed and counted. A key is never one.
+    fn takes_wide(&self, input: &Expr) -> bool {
+        let states = self.groupings.iter().flat_map(|grouping| &grouping.states);
+        states
+            .filter(|state| state.argument.as_ref() == Some(input))
+            .all(|state| matches!(state.kind, StateKind::DecimalSum { .. } | StateKind::NullCount))
+    }
+}
+
 impl Sink for FeedSink<'_> {
     fn consumer(&self) -> Result<Box<dyn Consumer + '_>> {
         let mut expressions = Vec::new();
         let tables = self.groupings.iter().map(|grouping| LocalTable::new(grouping, self, &mut expressions));
         let tables = tables.collect::<Result<_>>()?;
-        let evaluators = expressions.into_iter().map(|expression| Ok(Evaluator::new(expression)?));
+        let evaluators = expressions.into_iter().map(|input| Ok((Evaluator::new(input)?, self.takes_wide(input))));
         Ok(Box::new(FeedConsumer { evaluators: evaluators.collect::<Result<_>>()?, tables }))
     }
 
@@ -102,8 +112,8 @@ impl Sink for FeedSink<'_> {
 }
 
 struct FeedConsumer<'a> {
-    /// One for each distinct key or argument.
-    evaluators: Vec<Evaluator>,
+    /// One for each distinct key or argument, and whether its result may have the form `Wide`.
+    evaluators: Vec<(Evaluator, bool)>,
     tables: Vec<LocalTable<'a>>,
 }
 
@@ -111,7 +121,9 @@ impl Consumer for FeedConsumer<'_> {
     fn push(&mut self, columns: &[Vector], row_count: usize, host: &dyn expr::Host) -> Result<()> {
         let (batch, rows) =
             (expr::Batch { columns, host, scanned_rows: row_count }, Bitmap::first(row_count));
-        let inputs = self.evaluators.iter_mut().map(|evaluator| Ok(evaluator.evaluate(&batch, &rows)?));
+        let inputs = self.evaluators.iter_mut().map(|(evaluator, takes_wide)| {
+            Ok(if *takes_wide { evaluator.evaluate_wide(&batch, &rows)? } else { evaluator.evaluate(&batch, &rows)? })
+        });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         self.tables.iter_mut().try_for_each(|table| table.push(&inputs, row_count))
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::node::{Context, Node};
 use super::{Expr, HostCall};
-use crate::vector::{Bitmap, EvalError, Vector};
+use crate::vector::{Bitmap, EvalError, Form, Vector};
 
 /// PostgreSQL, as far as expressions need it.
 pub trait Host {
@@ -43,22 +43,36 @@ pub struct Batch<'a> {
 /// One thread's means to evaluate one expression: its buffers, and its results for the current dictionaries.
 pub struct Evaluator {
     root: Node,
+    /// The result as payloads, while the root has it in the form `Wide`.
+    payloads: Vector,
 }
 
 impl Evaluator {
     pub fn new(expr: &Expr) -> Result<Self, EvalError> {
-        Ok(Self { root: Node::new(expr, true)? })
+        Ok(Self { root: Node::new(expr, true)?, payloads: Vector::default() })
     }
 
     /// The values of `rows`, each at its own position.
     pub fn evaluate<'a>(&'a mut self, batch: &Batch<'a>, rows: &Bitmap) -> Result<&'a Vector, EvalError> {
-        self.root.run(&Context::new(batch, None), rows)?;
+        if let Form::Wide { .. } = self.evaluate_wide(batch, rows)?.form() {
+            self.root.out.as_bytes(rows, &mut self.payloads)?;
+        }
         Ok(self.result(batch.columns))
+    }
+
+    /// As [`Self::evaluate`], for a caller that knows the form `Wide`.
+    pub fn evaluate_wide<'a>(&'a mut self, batch: &Batch<'a>, rows: &Bitmap) -> Result<&'a Vector, EvalError> {
+        self.root.run(&Context::new(batch, None), rows)?;
+        Ok(self.root.column().map_or(&self.root.out, |index| &batch.columns[index]))
     }
 
     /// What [`Self::evaluate`] last returned.
     pub fn result<'a>(&'a self, columns: &'a [Vector]) -> &'a Vector {
-        self.root.column().map_or(&self.root.out, |index| &columns[index])
+        match (self.root.column(), self.root.out.form()) {
+            (Some(index), _) => &columns[index],
+            (None, Form::Wide { .. }) => &self.payloads,
+            (None, _) => &self.root.out,
+        }
     }
 
     /// Keeps the rows for which the expression is true.

@@ -21,7 +21,7 @@ pub enum Function {
     Ceil,
     Floor,
     /// To this many decimal places. With a float argument, a `numeric` result is that of its cast; so too
-    /// for `Rescale`. With two numerics, this and the other ways to round apply to their quotient.
+    /// for `Rescale`.
     Round(u8),
     Truncate(u8),
     Sqrt,
@@ -73,8 +73,9 @@ pub enum TimeFunction {
     Add,
     /// As `Add`, or of two values of one type.
     Subtract,
-    /// Of an interval by a whole `float8`.
+    /// Of an interval by a `float8`.
     Multiply,
+    Divide,
     IsFinite,
     /// `to_timestamp(float8)`.
     FromEpoch,

@@ -6,7 +6,7 @@ use super::kernels::{self, Call, ValueSet};
 use super::labels::Labels;
 use super::memo::Memo;
 use super::{Batch, Comparison, Expr, Host, HostCall, Operator, Retry};
-use crate::vector::{Bitmap, Collation, EvalError, LogicalType, Vector};
+use crate::vector::{Bitmap, Collation, EvalError, Form, LogicalType, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -350,7 +350,7 @@ impl Node {
         }
         // Where no stored value can be declined, one that is must be damaged.
         context.call_host(retry.ok_or(EvalError::Damaged)?, self.ty, args, &declined, answers)?;
-        if self.out.scale().is_some() && !(declined - *answers.nulls()).is_empty() {
+        if self.ty.is_numeric() && self.out.form() != Form::Bytes && !(declined - *answers.nulls()).is_empty() {
             answers.copy_rows(&self.out, &(*rows - declined))?;
             std::mem::swap(answers, &mut self.out);
             return Ok(());

@@ -5,7 +5,6 @@
 
 use super::node::{Context, Node};
 use super::{Expr, Function, Operator, TimeFunction};
-use crate::cpu::word_bounds;
 use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Form, LogicalType, Vector};
 
 /// Some 45 years of dates, whose results still fit the second-level cache.
@@ -62,12 +61,7 @@ impl Pivot {
             return false;
         }
         let words = values.words();
-        let (low, high) = match present.count() {
-            count if present == Bitmap::first(count) => word_bounds(&words[..count]),
-            _ => present
-                .iter()
-                .fold((i64::MAX, i64::MIN), |(low, high), row| (low.min(words[row]), high.max(words[row]))),
-        };
+        let (low, high) = present.bounds_of(words);
         let size = WINDOW_SIZE as i64;
         if values.form() != self.window.form
             || low < self.window.first
@@ -108,10 +102,7 @@ fn is_costly(expr: &Expr, arg: LogicalType) -> bool {
                     || matches!(function, TimeFunction::Add | TimeFunction::Subtract)
                         && expr.ty == LogicalType::Timestamp
             }
-            Operator::Call(
-                Function::Divide | Function::Modulo | Function::Sqrt | Function::Square { .. },
-                _,
-            ) => expr.ty.is_numeric(),
+            Operator::Call(Function::Modulo | Function::Sqrt | Function::Square { .. }, _) => expr.ty.is_numeric(),
             Operator::Call(..) => !expr.ty.is_word() && !expr.ty.is_numeric(),
             _ => false,
         }

@@ -3,6 +3,7 @@
 use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 
 use super::BATCH_ROWS;
+use crate::cpu::vectorized;
 
 const WORD_COUNT: usize = BATCH_ROWS / 64;
 
@@ -80,6 +81,21 @@ impl Bitmap {
             into.iter_mut().zip(self.iter()).for_each(|(into, row)| *into = row as u16);
         }
         count
+    }
+
+    /// The least and the greatest value of these rows, of which there must be one.
+    #[inline]
+    pub fn bounds_of<T: Copy + Ord>(&self, values: &[T; BATCH_ROWS]) -> (T, T) {
+        let (end, widen) = (self.end(), |(low, high): (T, T), value: T| (low.min(value), high.max(value)));
+        let last = (values[end - 1], values[end - 1]);
+        if *self == Self::first(end) {
+            vectorized(
+                #[inline(always)]
+                || values[..end].iter().copied().fold(last, widen),
+            )
+        } else {
+            self.iter().map(|row| values[row]).fold(last, widen)
+        }
     }
 
     /// The rows in ascending order.

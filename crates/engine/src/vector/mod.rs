@@ -8,7 +8,7 @@ mod order;
 mod types;
 
 pub use bitmap::{Bitmap, Rows};
-pub use column::{Form, Vector, word_power_of_ten};
+pub use column::{Form, LOW_BASE, LOW_DIGITS, Vector, word_power_of_ten};
 pub use dictionary::{Dictionary, DictionarySource, PushEntry};
 pub use error::EvalError;
 pub(crate) use order::NumericParts;

@@ -7,12 +7,12 @@ use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 use super::{BigNumeric, FEW_GROUPS, Groups, Rows, RunReader, RunWriter, grow};
 use crate::cpu::{vectorized, word_bounds};
 use crate::error::Result;
-use crate::vector::{BATCH_ROWS, Bitmap, Entries, Form, Value, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Entries, Form, LOW_BASE, Value, Vector};
 
 /// Sums stay below this, so that any number of 64-bit values can be added without a check.
 const LIMIT: u128 = 1 << 126;
 /// Values with more decimals would leave the others no room.
-const MOST_SCALE: u16 = 24;
+const MOST_SCALE: u16 = 28;
 
 pub struct DecimalSum {
     is_squared: bool,
@@ -48,6 +48,7 @@ impl DecimalSum {
             Form::Mixed { scale } if !self.is_squared => {
                 return self.update_from_mixed(rows, argument, scale.into());
             }
+            Form::Wide { scale } if !self.is_squared => return self.update_from_wide(rows, argument, scale.into()),
             _ => return self.update_from_payloads(rows, argument),
         };
         let words = argument.words();
@@ -107,6 +108,27 @@ impl DecimalSum {
         Ok(())
     }
 
+    fn update_from_wide(&mut self, rows: Rows<'_>, argument: &Vector, scale: u16) -> Result<()> {
+        let (highs, lows) = (argument.words(), argument.lows());
+        let shown = argument.display_scales().expect("the form is wide");
+        let digits = |high: i64, low: i64| i128::from(high) * i128::from(LOW_BASE) + i128::from(low);
+        let (row_count, group_count) = (rows.groups.row_count(), self.digits.len());
+        if group_count > FEW_GROUPS || !are_small(&highs[..row_count]) || !are_small(&lows[..row_count]) {
+            return rows.try_for_each(|group, row| {
+                self.add(group, digits(highs[row], lows[row]), scale, shown[row].into());
+                Ok(())
+            });
+        }
+        let (mut high_sums, mut low_sums, mut scales) = ([0; FEW_GROUPS], [0; FEW_GROUPS], [-1; FEW_GROUPS]);
+        rows.fold_unordered(&mut high_sums[..group_count], highs, 0, i64::wrapping_add);
+        rows.fold_unordered(&mut low_sums[..group_count], lows, 0, i64::wrapping_add);
+        rows.fold_unordered(&mut scales[..group_count], &shown.map(i64::from), -1, i64::max);
+        for group in (0..group_count).filter(|&group| scales[group] >= 0) {
+            self.add(group, digits(high_sums[group], low_sums[group]), scale, scales[group] as u16);
+        }
+        Ok(())
+    }
+
     fn update_from_payloads(&mut self, rows: Rows<'_>, argument: &Vector) -> Result<()> {
         let mut scratch = Entries::default();
         rows.try_for_each(|group, row| {
@@ -133,7 +155,12 @@ impl DecimalSum {
         let aligned = if scale == self.scale { Some(digits) } else { self.aligned(digits, scale) };
         match aligned.and_then(|digits| self.digits[group].checked_add(digits)) {
             Some(sum) if sum.unsigned_abs() < LIMIT => self.digits[group] = sum,
-            _ => self.add_excess(group, BigNumeric::new(digits, scale).with_scale(display_scale.into())),
+            _ => {
+                // The sum so far moves out too, which makes room for the values to come.
+                let value = BigNumeric::new(digits, scale).with_scale(display_scale.into());
+                self.add_excess(group, value.add(&self.narrow_part(group)));
+                self.digits[group] = 0;
+            }
         }
     }
 

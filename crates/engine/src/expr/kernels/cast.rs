@@ -5,7 +5,7 @@ use std::io::Write;
 use super::arithmetic::{double, double_word, single, single_word};
 use super::loops::{EXACT_LIMIT, map_blocks, map_rows, whole_to_word};
 use super::numeric::{Decimal, map_decimals, round_words};
-use super::{Call, Outcome, Words};
+use super::{Call, Outcome, Words, wide};
 use crate::expr::Function;
 use crate::vector::{Bitmap, LogicalType as Type, Vector, word_power_of_ten};
 
@@ -84,6 +84,9 @@ fn between_words(call: &Call<'_>, out: &mut Words) -> Bitmap {
 fn from_numeric(call: &Call<'_>, out: &mut Words) -> Bitmap {
     let (input, rows) = (call.args[0], call.rows);
     let (least, greatest) = call.ty.word_range();
+    let mut short = Vector::default();
+    let is_shortened = call.ty.is_integer() && wide::shortened(input, 1, rows, &mut short).is_some();
+    let input = if is_shortened { &short } else { input };
     let rest = match (input.scale(), call.ty) {
         (Some(scale @ 0..23), Type::Float64) => {
             let power = EXACT_POWERS[usize::from(scale)];
@@ -148,22 +151,37 @@ pub fn round_float(function: &Function, call: &Call<'_>, out: &mut Vector) -> Bi
 
 /// PostgreSQL keeps 15 significant digits of a `float8` and 6 of a `float4`, without trailing zeros.
 fn float_to_decimal(number: f64, ty: Type) -> Option<Decimal> {
-    if ty == Type::Float64 {
-        // A decimal of at most 15 digits that converts to this double is also what the double prints as.
-        for (scale, power) in EXACT_POWERS.into_iter().enumerate().take(7) {
-            let digits = (number * power).round_ties_even();
-            if digits.abs() < 1e15 && digits / power == number {
-                return Some(Decimal { digits: (digits as i64).into(), scale: scale as u16 });
-            }
-        }
+    let digit_count = if ty == Type::Float32 { 6 } else { 15 };
+    if let Some(rounded) = round_significant(number, digit_count) {
+        return Some(rounded);
     }
-    let decimals = if ty == Type::Float32 { 5 } else { 14 };
+    let decimals = digit_count - 1;
     let mut buffer = [0; 48];
     let (mantissa, exponent) = print(&mut buffer, format_args!("{number:.decimals$e}"))?.split_once('e')?;
     let mantissa = parse_decimal(mantissa.trim_end_matches('0').trim_end_matches('.').as_bytes())?;
     let scale = i32::from(mantissa.scale) - exponent.parse::<i32>().ok()?;
     let digits = Decimal { scale: 0, ..mantissa }.digits_at((-scale).max(0) as u16)?;
     Some(Decimal { digits, scale: scale.max(0) as u16 })
+}
+
+/// `None` for a number that is very small or large, or close to a tie.
+fn round_significant(number: f64, digit_count: usize) -> Option<Decimal> {
+    if number == 0.0 {
+        return Some(Decimal::default());
+    }
+    let (least, limit) = (EXACT_POWERS[digit_count - 1], EXACT_POWERS[digit_count]);
+    let mut scale = EXACT_POWERS.partition_point(|power| number.abs() * power < least);
+    let power = *EXACT_POWERS.get(scale)?;
+    let (scaled, whole) = (number * power, (number * power).round_ties_even());
+    let rest = scaled - whole + number.mul_add(power, -scaled);
+    (scaled.abs() < limit && (rest.abs() - 0.5).abs() > 1e-6).then_some(())?;
+    let mut digits = (whole + rest.round()) as i64;
+    for (zeros, power) in [(8, 100_000_000), (4, 10_000), (2, 100), (1, 10)] {
+        if scale >= zeros && digits % power == 0 {
+            (digits, scale) = (digits / power, scale - zeros);
+        }
+    }
+    Some(Decimal { digits: digits.into(), scale: scale as u16 })
 }
 
 fn print<'a>(buffer: &'a mut [u8; 48], arguments: std::fmt::Arguments<'_>) -> Option<&'a str> {

@@ -8,7 +8,7 @@ use super::arithmetic::{double, single};
 use super::key::write_key;
 use super::loops::{multiply, test_blocks};
 use super::numeric::{factors, scales};
-use super::{Outcome, Words};
+use super::{Outcome, Words, wide};
 use crate::expr::Comparison;
 use crate::vector::{
     Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, compare_bytes, float_rank, word_rank,
@@ -29,6 +29,13 @@ pub fn compare(
     if rows.is_empty() {
         return Ok(Bitmap::EMPTY);
     }
+    let mut short = Vector::default();
+    let sides = match wide::operands(sides) {
+        Some(((wide, _), (other, scale), is_swapped)) if wide::shortened(wide, scale, rows, &mut short).is_some() => {
+            if is_swapped { [other, &short] } else { [&short, other] }
+        }
+        _ => sides,
+    };
     let words = || sides.map(Vector::words);
     match ty {
         LogicalType::Float32 => {
@@ -99,7 +106,8 @@ impl ValueSet {
         if rows.is_empty() {
             return Ok(Bitmap::EMPTY);
         }
-        let input = if input.dictionary().is_some() { input.as_bytes(rows, scratch)? } else { input };
+        let is_indirect = matches!(input.form(), Form::Dictionary | Form::Wide { .. });
+        let input = if is_indirect { input.as_bytes(rows, scratch)? } else { input };
         if self.form != Some(input.form()) {
             self.prepare(input.form());
         }

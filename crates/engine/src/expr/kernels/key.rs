@@ -4,13 +4,14 @@ use super::arithmetic::{double, single};
 use super::loops::{map_blocks, map_rows, test_blocks};
 use super::numeric::Decimal;
 use super::{Call, Outcome};
-use crate::vector::{Bitmap, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
+use crate::vector::{Bitmap, Form, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
 
 /// The keys of -Infinity, Infinity and NaN, by class, among those of 18-digit numbers.
 const SPECIAL_KEYS: [(i8, i64); 3] = [(-2, i64::MIN), (2, i64::MAX - 1), (3, i64::MAX)];
 
 pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
-    let (input, rows) = (call.args[0], call.rows);
+    let (input, rows, mut payloads) = (call.args[0], call.rows, Vector::default());
+    let input = if let Form::Wide { .. } = input.form() { input.as_bytes(rows, &mut payloads)? } else { input };
     Ok(match call.types[0] {
         LogicalType::Float32 => {
             map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(single(a)), true))

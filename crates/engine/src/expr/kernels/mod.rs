@@ -11,6 +11,7 @@ mod loops;
 mod numeric;
 mod text;
 mod time;
+mod wide;
 
 pub(super) use compare::{ValueSet, compare};
 pub(super) use loops::{blend, expand_bits, for_rows_or_blocks, look_up_flag, nonzero};

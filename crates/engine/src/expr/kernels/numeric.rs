@@ -1,13 +1,13 @@
-//! `numeric` arithmetic: on whole vectors of scaled words where they suffice, else row by row in 128 bits.
+//! `numeric` arithmetic: on whole vectors of scaled words, or pairs of them, where they suffice, else row by row in 128 bits.
 
 use std::io::Write;
 
 use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 
 use super::loops::{self, EXACT_LIMIT, map_blocks, whole_to_word};
-use super::{Call, Outcome, Words};
+use super::{Call, Outcome, Words, wide};
 use crate::expr::Function;
-use crate::vector::{BATCH_ROWS, Bitmap, Form, Vector, word_power_of_ten};
+use crate::vector::{BATCH_ROWS, Bitmap, Form, LOW_BASE, Vector, word_power_of_ten};
 
 /// The scale beyond which PostgreSQL starts to round quotients; products go further.
 const MAX_SCALE: u16 = 1000;
@@ -22,11 +22,11 @@ pub struct Decimal {
 impl Decimal {
     #[inline(always)]
     pub fn read(vector: &Vector, row: usize) -> Option<Self> {
-        if vector.scale().is_none() {
+        if vector.form() == Form::Bytes {
             return Self::parse(vector.bytes(row));
         }
         let (digits, scale) = vector.decimal(row);
-        Some(Self { digits: digits.into(), scale: scale.into() })
+        Some(Self { digits, scale: scale.into() })
     }
 
     #[inline(always)]
@@ -124,10 +124,7 @@ fn divide_rounding(dividend: i128, divisor: i128) -> Option<i128> {
 }
 
 pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome {
-    if let (Some(scale), [dividend, divisor]) = (rounded_scale(function), call.args) {
-        return rounded_quotient(function, scale, [dividend, divisor], call.rows, out);
-    }
-    if on_words(function, call, out).is_some() {
+    if on_words(function, call, out).or_else(|| on_wide(function, call, out)).is_some() {
         return Ok(Bitmap::EMPTY);
     }
     let (left, right) = (call.args[0], call.args[call.args.len() - 1]);
@@ -138,46 +135,7 @@ pub fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> Outcome 
     })
 }
 
-fn rounded_scale(function: &Function) -> Option<u8> {
-    match *function {
-        Function::Round(scale) | Function::Truncate(scale) => Some(scale),
-        Function::Floor | Function::Ceil => Some(0),
-        _ => None,
-    }
-}
-
-/// PostgreSQL's quotient has 16 digits or more, so a double tells how it rounds unless that is a close call.
-fn rounded_quotient(
-    function: &Function,
-    scale: u8,
-    sides: [&Vector; 2],
-    rows: &Bitmap,
-    out: &mut Vector,
-) -> Outcome {
-    let exact = |row| {
-        let quotient = Decimal::read(sides[0], row)?.divide(Decimal::read(sides[1], row)?)?;
-        on_decimals(function, quotient, quotient).filter(|_| quotient.scale <= MAX_SCALE)
-    };
-    let Some([left_scale, right_scale]) = scales(sides) else { return map_decimals(rows, out, exact) };
-    let factor = 10f64.powi(i32::from(scale) + i32::from(right_scale) - i32::from(left_scale));
-    // What is added to a positive and to a negative number before it is rounded to the nearest.
-    let (up, down) = match function {
-        Function::Floor => (-0.5, -0.5),
-        Function::Ceil => (0.5, 0.5),
-        Function::Truncate(_) => (-0.5, 0.5),
-        _ => (0.0, 0.0),
-    };
-    let words = out.start_decimal(scale);
-    let doubtful = map_blocks(sides.map(Vector::words), rows, words, move |a, b| {
-        let quotient = a as f64 / b as f64 * factor;
-        let pushed = quotient + if quotient < 0.0 { down } else { up };
-        let whole = pushed.round_ties_even();
-        (whole_to_word(whole), 0.5 - (pushed - whole).abs() > (quotient.abs() + 1.0) * 1e-13)
-    });
-    Ok(loops::map_rows(&doubtful, words, |row| exact(row)?.digits.try_into().ok()))
-}
-
-/// Starts `out` as scaled words if the results allow, else as payloads.
+/// Starts `out` in the narrowest form that the results allow.
 pub fn map_decimals(
     rows: &Bitmap,
     out: &mut Vector,
@@ -185,18 +143,30 @@ pub fn map_decimals(
 ) -> Outcome {
     let mut results = [Decimal::default(); BATCH_ROWS];
     let computed = rows.filter(|row| compute(row).map(|result| results[row] = result).is_some());
-    let scale = computed.iter().next().map_or(0, |row| results[row].scale);
-    let is_narrow = |row: usize| results[row].scale == scale && i64::try_from(results[row].digits).is_ok();
-    if let Ok(scale) = u8::try_from(scale)
-        && computed.iter().all(is_narrow)
-    {
-        let words = out.start_decimal(scale);
-        computed.iter().for_each(|row| words[row] = results[row].digits as i64);
-    } else {
+    if write_words(&results, &computed, out).is_none() {
         out.start_bytes();
         computed.iter().try_for_each(|row| out.set_numeric(row, results[row].digits, results[row].scale))?;
     }
     Ok(*rows - computed)
+}
+
+fn write_words(results: &[Decimal; BATCH_ROWS], rows: &Bitmap, out: &mut Vector) -> Option<()> {
+    let scale = u8::try_from(rows.iter().map(|row| results[row].scale).max().unwrap_or(0)).ok()?;
+    let digits = |row: usize| results[row].digits_at(scale.into());
+    let words = out.start_decimal(scale);
+    if rows.iter().try_for_each(|row| digits(row)?.try_into().map(|word| words[row] = word).ok()).is_none() {
+        let (highs, lows, _) = out.start_wide(scale);
+        for row in rows.iter() {
+            let digits = digits(row)?;
+            highs[row] = (digits / i128::from(LOW_BASE)).try_into().ok()?;
+            lows[row] = (digits as i64).wrapping_sub(highs[row].wrapping_mul(LOW_BASE));
+        }
+    } else if rows.iter().all(|row| results[row].scale == scale.into()) {
+        return Some(());
+    }
+    let scales = out.mix_scales();
+    rows.iter().for_each(|row| scales[row] = results[row].scale as u8);
+    Some(())
 }
 
 #[inline(always)]
@@ -230,6 +200,23 @@ fn on_decimals(function: &Function, left: Decimal, right: Decimal) -> Option<Dec
     Some(Decimal { digits, scale })
 }
 
+/// Computes every row of an argument in the form `Wide`, or gives up.
+fn on_wide(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()> {
+    let sides = [call.args[0], call.args[call.args.len() - 1]];
+    let decimals = match *function {
+        Function::Multiply => return wide::product(wide::operands(sides)?, call.rows, out),
+        Function::Add | Function::Subtract => {
+            return wide::sum(wide::operands(sides)?, *function == Function::Subtract, call.rows, out);
+        }
+        Function::Ceil | Function::Floor => 0,
+        Function::Round(scale) | Function::Truncate(scale) | Function::Rescale { scale, .. } => scale,
+        _ => return None,
+    };
+    let mut short = Vector::default();
+    wide::shortened(sides[0], decimals.checked_add(1)?, call.rows, &mut short)?;
+    on_words(function, &Call { args: &[&short], ..*call }, out)
+}
+
 /// Computes every row, or gives up.
 fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()> {
     let sides = [call.args[0], call.args[call.args.len() - 1]];
@@ -247,6 +234,7 @@ fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()
         Function::Multiply => {
             map_blocks(args, rows, out.start_decimal(scale.checked_add(right_scale)?), loops::multiply)
         }
+        Function::Divide => return wide::divide(sides, [scale, right_scale], rows, out),
         Function::Negate => map_blocks(args, rows, out.start_decimal(scale), |a, _| loops::subtract(0, a)),
         Function::Abs => {
             map_blocks(args, rows, out.start_decimal(scale), |a, _| (a.wrapping_abs(), a != i64::MIN))
@@ -284,7 +272,7 @@ fn on_words(function: &Function, call: &Call<'_>, out: &mut Vector) -> Option<()
     declined.is_empty().then_some(())
 }
 
-fn display_scales(vector: &Vector) -> [u8; BATCH_ROWS] {
+pub fn display_scales(vector: &Vector) -> [u8; BATCH_ROWS] {
     vector.display_scales().copied().unwrap_or([vector.scale().unwrap_or(0); BATCH_ROWS])
 }
 
@@ -347,7 +335,7 @@ pub fn factors(left: u8, right: u8) -> Option<[i64; 2]> {
 }
 
 #[inline(always)]
-fn scaled_sum(left: i64, left_factor: i64, right: i64, right_factor: i64) -> (i64, bool) {
+pub fn scaled_sum(left: i64, left_factor: i64, right: i64, right_factor: i64) -> (i64, bool) {
     let ((left, left_valid), (right, right_valid)) =
         (loops::multiply(left, left_factor), loops::multiply(right, right_factor));
     let (sum, valid) = loops::add(left, right);

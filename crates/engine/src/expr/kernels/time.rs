@@ -15,7 +15,8 @@ pub fn apply(function: TimeFunction, zone: Option<&TimeZone>, call: &Call<'_>, o
     let words = match function {
         TimeFunction::Add => return interval::add(true, zone, call, out),
         TimeFunction::Subtract => return interval::add(false, zone, call, out),
-        TimeFunction::Multiply => return interval::multiply(call, out),
+        TimeFunction::Multiply => return interval::scale(call, out, |part, factor| part * factor),
+        TimeFunction::Divide => return interval::scale(call, out, |part, divisor| part / divisor),
         TimeFunction::Extract(field) if from == Type::Interval => {
             return Ok(interval::extract(field, call, out));
         }

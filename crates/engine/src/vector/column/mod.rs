@@ -3,10 +3,14 @@
 //! A vector does not know which of its rows are in use: a [`Bitmap`] travels beside it. Rows outside that
 //! selection, and NULL rows, hold arbitrary words and codes. Buffers are kept from batch to batch.
 
+mod numerics;
+
 use std::sync::Arc;
 
 use pgcolumnar_format::numeric;
 
+use self::numerics::narrow_decimal;
+pub use self::numerics::{LOW_BASE, LOW_DIGITS, word_power_of_ten};
 use super::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, LogicalType, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +22,11 @@ pub enum Form {
     },
     /// As `Decimal`, but some rows are displayed with fewer decimals: see [`Vector::display_scales`].
     Mixed {
+        scale: u8,
+    },
+    /// As `Mixed`, with a second word for each row: see [`Vector::lows`]. Only kernels meet this form, and
+    /// callers of [`crate::expr::Evaluator::evaluate_wide`].
+    Wide {
         scale: u8,
     },
     Bytes,
@@ -60,6 +69,7 @@ pub struct Vector {
     constant: bool,
     nulls: Bitmap,
     words: Lane<i64>,
+    lows: Lane<i64>,
     scales: Lane<u8>,
     codes: Lane<u32>,
     spans: Lane<Span>,
@@ -75,6 +85,7 @@ impl Default for Vector {
             constant: false,
             nulls: Bitmap::EMPTY,
             words: Lane(None),
+            lows: Lane(None),
             scales: Lane(None),
             codes: Lane(None),
             spans: Lane(None),
@@ -102,7 +113,7 @@ impl Vector {
         &self.nulls
     }
 
-    /// For the forms `Words`, `Decimal` and `Mixed`.
+    /// For the forms `Words`, `Decimal`, `Mixed` and `Wide`.
     #[inline]
     pub fn words(&self) -> &[i64; BATCH_ROWS] {
         self.words.get()
@@ -142,10 +153,10 @@ impl Vector {
         Ok(match (self.form, &self.dictionary) {
             (_, Some(dictionary)) => Value::Bytes(dictionary.entry(self.codes()[row], scratch)?),
             (Form::Words, _) => Value::Word(self.words()[row]),
-            (Form::Decimal { .. } | Form::Mixed { .. }, _) => {
+            (Form::Decimal { .. } | Form::Mixed { .. } | Form::Wide { .. }, _) => {
                 let (digits, scale) = self.decimal(row);
                 scratch.clear();
-                numeric::write(digits.into(), scale.into(), &mut scratch.bytes);
+                numeric::write(digits, scale.into(), &mut scratch.bytes);
                 Value::Bytes(&scratch.bytes)
             }
             _ => Value::Bytes(self.bytes(row)),
@@ -300,9 +311,9 @@ impl Vector {
                 rows.iter().try_for_each(|row| self.set_bytes(row, entries.get(codes[row] as usize)))
             }
             (_, Some(dictionary)) => self.copy_entries(dictionary, from.codes(), &rows),
-            (Form::Decimal { .. } | Form::Mixed { .. }, _) => rows.iter().try_for_each(|row| {
+            (Form::Decimal { .. } | Form::Mixed { .. } | Form::Wide { .. }, _) => rows.iter().try_for_each(|row| {
                 let (digits, scale) = from.decimal(row);
-                self.set_numeric(row, digits.into(), scale.into())
+                self.set_numeric(row, digits, scale.into())
             }),
             _ => rows.iter().try_for_each(|row| self.set_bytes(row, from.bytes(row))),
         }
@@ -346,69 +357,4 @@ impl Vector {
         scratch.copy_rows(self, rows)?;
         Ok(scratch)
     }
-}
-
-/// Numerics as scaled words.
-impl Vector {
-    /// The scale of the words, for the forms `Decimal` and `Mixed`.
-    #[inline]
-    pub fn scale(&self) -> Option<u8> {
-        if let Form::Decimal { scale } | Form::Mixed { scale } = self.form { Some(scale) } else { None }
-    }
-
-    /// Set exactly when the form is `Mixed`. The decimals that a row does not display are zeros.
-    #[inline]
-    pub fn display_scales(&self) -> Option<&[u8; BATCH_ROWS]> {
-        matches!(self.form, Form::Mixed { .. }).then(|| self.scales.get())
-    }
-
-    /// A row's digits at its display scale, and that scale.
-    #[inline]
-    pub fn decimal(&self, row: usize) -> (i64, u8) {
-        let (word, scale) = (self.words()[row], self.scale().expect("the vector has another form"));
-        let Some(shown) = self.display_scales().map(|scales| scales[row]) else { return (word, scale) };
-        (word_power_of_ten(scale.saturating_sub(shown)).map_or(0, |padding| word / padding), shown)
-    }
-
-    /// Turns the form `Decimal` into `Mixed`, for the caller to lower display scales.
-    pub fn mix_scales(&mut self) -> &mut [u8; BATCH_ROWS] {
-        if let Form::Decimal { scale } = self.form {
-            self.form = Form::Mixed { scale };
-            self.scales.get_mut().fill(scale);
-        }
-        self.scales.get_mut()
-    }
-
-    /// Turns `numeric` payloads into scaled words, if those of `rows` all fit.
-    pub fn narrow_numerics(&mut self, rows: &Bitmap) {
-        let rows = *rows - self.nulls;
-        if self.form != Form::Bytes || rows.is_empty() {
-            return;
-        }
-        for row in rows.iter() {
-            let Some((word, scale)) = narrow_decimal(self.bytes(row)) else { return };
-            (self.words.get_mut()[row], self.scales.get_mut()[row]) = (word, scale);
-        }
-        let (words, scales) = (self.words.get_mut(), self.scales.get());
-        let (least, scale) =
-            rows.iter().fold((u8::MAX, 0), |(low, high), row| (low.min(scales[row]), high.max(scales[row])));
-        let align = |row: usize| {
-            words[row] = words[row].checked_mul(word_power_of_ten(scale - scales[row])?)?;
-            Some(())
-        };
-        if least == scale || rows.iter().try_for_each(align).is_some() {
-            self.form = if least == scale { Form::Decimal { scale } } else { Form::Mixed { scale } };
-            self.constant = false;
-        }
-    }
-}
-
-#[inline]
-pub fn word_power_of_ten(exponent: u8) -> Option<i64> {
-    (*numeric::POWERS_OF_TEN.get(usize::from(exponent))?).try_into().ok()
-}
-
-fn narrow_decimal(payload: &[u8]) -> Option<(i64, u8)> {
-    let (digits, scale) = numeric::parse(payload)?;
-    Some((digits.try_into().ok()?, scale.try_into().ok()?))
 }
