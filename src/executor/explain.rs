@@ -8,8 +8,8 @@ use pgrx::pg_sys::{self, CustomScan, CustomScanState, ExplainState, List};
 use super::callbacks::kept_of;
 use super::counters::Counters;
 use crate::compat;
-use crate::planner::aggregate_call::AggregateCall;
 use crate::planner::join::HashJoin;
+use crate::planner::aggregate_call::{AggregateCall, describe};
 use crate::planner::nodes::{Expression, expression_list, items, list_of};
 use crate::planner::step::{Conditions, Grouping, Step, TopN};
 
@@ -104,9 +104,13 @@ impl Printer {
         };
         self.list(c"Grouping Sets", grouping.sets.iter().map(set));
         self.list(c"Aggregates", grouping.aggregates.iter().map(|&aggregate| self.text(aggregate)));
-        let calls = grouping.aggregates.iter().filter_map(|&aggregate| AggregateCall::of(aggregate).ok());
-        let arguments = calls.flat_map(|call| call.argument.into_iter().chain(call.filter));
-        grouping.keys.iter().copied().chain(arguments).filter_map(Expression::obstacle).collect()
+        let mut obstacles: Vec<_> = grouping.keys.iter().filter_map(|key| key.obstacle()).collect();
+        for aggregate in &grouping.aggregates {
+            let Ok(call) = AggregateCall::of(*aggregate) else { continue };
+            obstacles.extend(aggregate.cast().filter(|_| call.collected.is_some()).map(describe));
+            obstacles.extend(call.inputs().filter_map(Expression::obstacle));
+        }
+        obstacles
     }
 
     /// Returns what PostgreSQL evaluates for the step.
@@ -185,7 +189,13 @@ impl Printer {
             // SAFETY: as above.
             unsafe {
                 if (*self.output).timing {
-                    pg_sys::ExplainPropertyFloat(c"Task Time".as_ptr(), c"ms".as_ptr(), milliseconds, 3, self.output);
+                    pg_sys::ExplainPropertyFloat(
+                        c"Task Time".as_ptr(),
+                        c"ms".as_ptr(),
+                        milliseconds,
+                        3,
+                        self.output,
+                    );
                 }
             }
         }

@@ -10,8 +10,10 @@ use pgcolumnar_engine::vector::{Bitmap, EvalError, Form, LogicalType, Scalar, Va
 use pgrx::pg_sys::{self, Node};
 use pgrx::{PgMemoryContexts, is_a, pg_guard};
 
+use super::aggregator::Aggregator;
 use super::datum::DatumType;
 use crate::compat::expr::mutate_children;
+use crate::planner::nodes::Expression;
 
 /// What one expression's remembered results may take.
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
@@ -33,6 +35,8 @@ struct Recipe {
     ty: LogicalType,
     program: OnceCell<Program>,
     results: RefCell<Option<Results>>,
+    /// Set if the expression is an aggregate, which is passed the list of a group's arguments.
+    aggregator: OnceCell<Aggregator>,
 }
 
 struct Program {
@@ -92,8 +96,28 @@ impl Fallback {
             ty,
             program: OnceCell::new(),
             results: RefCell::new(None),
+            aggregator: OnceCell::new(),
         }));
         HostCall(recipes.len() - 1)
+    }
+
+    /// Makes an aggregate callable, with what the engine has collected of `arguments` for a group.
+    ///
+    /// # Safety
+    /// As for [`Aggregator::new`].
+    pub unsafe fn register_aggregate(
+        &self,
+        aggregate: Expression,
+        arguments: &[Expression],
+        ty: LogicalType,
+    ) -> HostCall {
+        // SAFETY: by the caller's promise. The recipe's own program is never made.
+        unsafe {
+            let call = self.register(aggregate.as_ptr(), Vec::new(), ty);
+            let start = || Aggregator::new(aggregate, arguments, &*(*self.context).ecxt_estate);
+            self.recipe(call).aggregator.get_or_init(|| self.in_own_memory(start));
+            call
+        }
     }
 
     /// Readies a call that ordinary rows will need. Like any plan node's start, this checks permissions.
@@ -170,15 +194,19 @@ impl Host for Fallback {
         out: &mut Vector,
     ) -> Result<(), EvalError> {
         let recipe = self.recipe(call);
-        let program = self.program(&recipe);
         let mut decoded: Vec<Vector> = args.iter().map(|_| Vector::default()).collect();
         let args = args.iter().zip(&mut decoded).map(|(&arg, decoded)| match arg.form() {
             Form::Words => Ok(arg),
             _ => arg.as_bytes(rows, decoded),
         });
         let args = args.collect::<Result<Vec<_>, _>>()?;
-        let (mut results, mut key) = (recipe.results.take(), Vec::new());
         out.start_values(recipe.ty);
+        if let Some(aggregator) = recipe.aggregator.get() {
+            return rows
+                .iter()
+                .try_for_each(|row| out.set(row, aggregator.evaluate(args[0].bytes(row)).as_value()));
+        }
+        let (program, mut results, mut key) = (self.program(&recipe), recipe.results.take(), Vec::new());
         for row in rows.iter() {
             let inputs = args.iter().map(|arg| match arg.form() {
                 _ if arg.nulls().contains(row) => Value::Null,

@@ -3,6 +3,7 @@
 //! Only the topmost of adjacent native steps is ever called. It fuses those below it into one plan of the
 //! engine, anew for each scan, so that parameters and stable functions are constants in that plan.
 
+mod aggregator;
 mod callbacks;
 pub mod collation;
 mod counters;

@@ -1,11 +1,11 @@
-//! Which of PostgreSQL's aggregates the engine computes.
+//! Which of PostgreSQL's aggregates the engine computes, and for which it only collects each group's rows.
 
 use std::ffi::CStr;
 
 use pgcolumnar_engine::expr::Expr;
 use pgcolumnar_engine::vector::{Collation, LogicalType};
 use pgcolumnar_engine::{Aggregate, AggregateFunction};
-use pgrx::pg_sys::{self, Aggref, Oid, SortGroupClause};
+use pgrx::pg_sys::{self, Aggref, NodeTag, Oid, SortGroupClause};
 use pgrx::{Array, FromDatum};
 
 use super::expr::{can_group, logical_type, ordering, sort_key};
@@ -23,6 +23,8 @@ pub struct AggregateCall {
     order: Option<Collation>,
     is_distinct: bool,
     pub argument: Option<Expression>,
+    /// Set instead if PostgreSQL computes the call from these.
+    pub collected: Option<Vec<Expression>>,
     pub filter: Option<Expression>,
 }
 
@@ -33,10 +35,39 @@ impl AggregateCall {
         let Some(call) = expression.cast::<Aggref>() else {
             return Ok(Self::plain(AggregateFunction::AnyValue, Some(expression)));
         };
-        Self::recognize(call).filter(Self::is_supported).ok_or_else(|| {
-            // SAFETY: gives a string for any OID.
-            let signature = unsafe { CStr::from_ptr(pg_sys::format_procedure(call.aggfnoid)) };
-            format!("this call of aggregate {} runs in PostgreSQL", signature.to_string_lossy())
+        let native = Self::recognize(call).filter(Self::is_supported);
+        native.or_else(|| Self::collecting(call)).ok_or_else(|| describe(call))
+    }
+
+    /// Rows are collected in any order, so the call must not depend on the one that they came in.
+    fn collecting(call: &Aggref) -> Option<Self> {
+        // SAFETY: the fields of a valid `Aggref`, which names an aggregate that exists.
+        let (arguments, direct, filter, is_symmetric) = unsafe {
+            let (cache, key) = (pg_sys::SysCacheIdentifier::AGGFNOID, call.aggfnoid.into());
+            let row = pg_sys::SearchSysCache1(cache as _, key);
+            let can_combine = (*pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_aggregate>()).aggcombinefn
+                != Oid::INVALID;
+            pg_sys::ReleaseSysCache(row);
+            (
+                Expression::of_targets(call.args),
+                Expression::new(call.aggdirectargs),
+                Expression::new(call.aggfilter),
+                // Strings and arrays can be combined too, but show the order.
+                can_combine && pg_sys::get_typlen(call.aggtype) > 0,
+            )
+        };
+        let is_sorted = !call.aggorder.is_null() || !call.aggdistinct.is_null();
+        let is_fixed = direct.variables().is_empty()
+            && direct.parameters().is_empty()
+            && direct.fusion_obstacle().is_none();
+        ((is_sorted || is_symmetric) && is_fixed).then(|| Self {
+            // Only identical rows are dropped early. PostgreSQL still drops those that are merely equal.
+            is_distinct: !call.aggdistinct.is_null(),
+            collected: Some(
+                arguments.into_iter().filter(|argument| argument.tag() != NodeTag::T_Const).collect(),
+            ),
+            filter: filter.non_null(),
+            ..Self::plain(AggregateFunction::Collect, None)
         })
     }
 
@@ -47,6 +78,7 @@ impl AggregateCall {
             order: None,
             is_distinct: false,
             argument,
+            collected: None,
             filter: None,
         }
     }
@@ -150,17 +182,37 @@ impl AggregateCall {
         })
     }
 
-    /// How many copies of its input's values it may keep.
-    pub fn value_set_count(&self) -> usize {
-        self.percentile_count() + usize::from(self.is_distinct)
+    /// What it evaluates for each row.
+    pub fn inputs(&self) -> impl Iterator<Item = Expression> {
+        self.argument.into_iter().chain(self.collected.iter().flatten().copied()).chain(self.filter)
     }
 
-    pub fn percentile_count(&self) -> usize {
-        self.functions
-            .iter()
-            .filter(|function| matches!(function, AggregateFunction::Percentile { .. }))
-            .count()
+    /// How many copies of its input's values it may keep.
+    pub fn value_set_count(&self) -> usize {
+        self.list_count() + usize::from(self.is_distinct)
     }
+
+    /// How many of those must fit in memory for any one group.
+    pub fn list_count(&self) -> usize {
+        use AggregateFunction::{Collect, Percentile};
+        self.functions.iter().filter(|function| matches!(function, Percentile { .. } | Collect)).count()
+    }
+
+    /// What each row adds to those, about.
+    pub fn list_bytes(&self) -> f64 {
+        let values = self.argument.iter().chain(self.collected.iter().flatten());
+        // SAFETY: the types exist.
+        let width =
+            |value: &Expression| unsafe { pg_sys::get_typavgwidth(value.type_oid(), value.typmod()) }.max(8);
+        f64::from(values.map(width).sum::<i32>().max(1)) * self.list_count() as f64
+    }
+}
+
+/// For EXPLAIN.
+pub fn describe(call: &Aggref) -> String {
+    // SAFETY: gives a string for any OID.
+    let signature = unsafe { CStr::from_ptr(pg_sys::format_procedure(call.aggfnoid)) };
+    format!("this call of aggregate {} runs in PostgreSQL", signature.to_string_lossy())
 }
 
 /// The number in a `float8`, or those in a plain list of them.

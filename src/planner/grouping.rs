@@ -10,6 +10,9 @@ use super::nodes::{Expression, integers, items};
 use super::step::{Grouping, Step};
 use crate::{budget, compat};
 
+/// A vector holds less than 4 GB, and widths are estimates.
+const MOST_LIST_BYTES: usize = 2 << 30;
+
 /// The keys that a GROUP BY or DISTINCT clause names, as the query's output refers to them.
 struct Keys {
     expressions: Vec<Expression>,
@@ -143,23 +146,25 @@ unsafe fn add_path(
     conditions: &[Expression],
 ) -> Result<(), String> {
     let mut needed = grouping.keys.clone();
-    let mut percentile_count = 0;
+    let (mut list_bytes, mut collected_cost) = (0.0, 0.0);
     for &aggregate in &grouping.aggregates {
         let call = AggregateCall::of(aggregate)?;
-        needed.extend(call.argument.into_iter().chain(call.filter));
-        percentile_count += call.percentile_count();
+        needed.extend(call.inputs());
+        list_bytes += call.list_bytes();
+        collected_cost += if call.collected.is_some() { cost::hand_over() } else { 0.0 };
     }
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;
-    // The values of one group cannot spill, and all rows may be in one group.
-    if percentile_count > 0
-        && feed.rows * (percentile_count * size_of::<i64>()) as f64 > budget::memory_limit_bytes() as f64
-    {
-        return Err("a percentile's values may not fit pgcolumnar.max_memory".to_owned());
+    // The values of one group cannot spill. All rows may be in one group, whatever the conditions' estimates.
+    // SAFETY: a path has its relation.
+    let most_rows = feed.rows.max(unsafe { (*(*feed.path).parent).tuples });
+    if list_bytes > 0.0 && most_rows * list_bytes > budget::memory_limit_bytes().min(MOST_LIST_BYTES) as f64 {
+        return Err("the values that an aggregate keeps may not fit pgcolumnar.max_memory".to_owned());
     }
     let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);
-    let row_cost =
-        cost::kernels(operation_count) + if input.is_step() { 0.0 } else { cost::evaluate(&needed) };
+    let row_cost = cost::kernels(operation_count)
+        + collected_cost
+        + if input.is_step() { 0.0 } else { cost::evaluate(&needed) };
 
     // SAFETY: by the caller's promise.
     unsafe {

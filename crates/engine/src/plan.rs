@@ -119,7 +119,7 @@ pub struct Aggregate {
     pub argument: Option<Expr>,
     pub is_distinct: bool,
     pub filter: Option<Expr>,
-    /// For `min` and `max` of text.
+    /// For `min`, `max` and percentiles of text.
     pub collation: Collation,
 }
 
@@ -141,12 +141,14 @@ pub enum AggregateFunction {
         is_sample: bool,
     },
     /// `percentile_cont` and `percentile_disc`, with a fraction from 0 to 1. Groups spill, but the values
-    /// of any one group must fit in memory, at 8 bytes each.
+    /// of any one group must fit in memory.
     Percentile {
         fraction: f64,
         is_continuous: bool,
         is_descending: bool,
     },
+    /// The values, in any order and in the row encoding. As with a percentile, they must fit in memory.
+    Collect,
 }
 
 #[derive(Clone, Debug)]
@@ -220,14 +222,11 @@ impl Aggregate {
             Sum | Average | Variance { .. } | StandardDeviation { .. } => {
                 ty.is_integer() || ty.is_float() || ty.is_numeric()
             }
-            Min | Max => !matches!(ty, LogicalType::OtherWord | LogicalType::OtherBytes),
-            AnyValue => true,
-            Percentile { is_continuous: true, .. } => ty == LogicalType::Float64,
-            Percentile { .. } => {
-                ty.is_ordered_word()
-                    || ty.is_float()
-                    || matches!(ty, LogicalType::Numeric { fixed_scale: Some(_) })
+            Min | Max | Percentile { is_continuous: false, .. } => {
+                !matches!(ty, LogicalType::OtherWord | LogicalType::OtherBytes)
             }
+            AnyValue | Collect => true,
+            Percentile { is_continuous: true, .. } => ty == LogicalType::Float64,
         }
     }
 
@@ -236,6 +235,7 @@ impl Aggregate {
         let ty = self.argument.as_ref().map_or(LogicalType::Int64, |argument| argument.ty);
         match (self.function, ty) {
             (Count, _) | (Sum, LogicalType::Int16 | LogicalType::Int32) => LogicalType::Int64,
+            (Collect, _) => LogicalType::OtherBytes,
             (Min | Max | AnyValue | Percentile { .. }, _)
             | (Sum, LogicalType::Float32)
             | (_, LogicalType::Interval) => ty,

@@ -9,7 +9,7 @@ use super::tally::RowCount;
 use super::{Fuser, Stream, retyped};
 use crate::compat::expr::may_execute;
 use crate::planner::aggregate_call::AggregateCall;
-use crate::planner::expr::{Role, translate};
+use crate::planner::expr::{Role, logical_type, translate};
 use crate::planner::nodes::{Expression, list_of, new_node};
 use crate::planner::step::Grouping;
 
@@ -58,6 +58,20 @@ impl Fuser {
         key_count: usize,
         aggregates: &mut Vec<Aggregate>,
     ) -> Expr {
+        let filter = call.filter.map(|filter| self.translate(filter, input));
+        if let Some(arguments) = &call.collected {
+            let packed = Expr {
+                ty: LogicalType::Binary,
+                op: Operator::Pack,
+                args: self.translate_all(arguments, input),
+            };
+            let list = Expr::column(key_count + aggregates.len(), LogicalType::OtherBytes);
+            aggregates.extend(call.aggregates(Some(packed), filter));
+            let ty = logical_type(expression.type_oid(), expression.typmod());
+            // SAFETY: the planner accepted the call, which is of the running plan.
+            let call = unsafe { self.host.fallback.register_aggregate(expression, arguments, ty) };
+            return Expr { ty, op: Operator::Host { call, volatile: false }, args: vec![list] };
+        }
         if let Some(node) = expression.cast::<Aggref>() {
             check_permission(node.aggfnoid);
         }
@@ -65,14 +79,13 @@ impl Fuser {
         let argument = call.argument.map(|argument| {
             let value = self.translate(argument, input);
             // A percentile was accepted for the scale that the argument's type declares.
-            let value = if call.percentile_count() > 0 && value.ty.is_numeric() {
+            let value = if call.list_count() > 0 && value.ty.is_numeric() {
                 retyped(value, operand.ty)
             } else {
                 value
             };
             operand.substitute(&mut |_, _| value.clone())
         });
-        let filter = call.filter.map(|filter| self.translate(filter, input));
         let mut parts = Vec::new();
         for aggregate in call.aggregates(argument, filter) {
             parts.push(unranked(

@@ -69,7 +69,8 @@ impl Sink for FeedSink<'_> {
         let mut expressions = Vec::new();
         let tables = self.groupings.iter().map(|grouping| LocalTable::new(grouping, self, &mut expressions));
         let tables = tables.collect::<Result<_>>()?;
-        let evaluators = expressions.into_iter().map(|input| Ok((Evaluator::new(input)?, self.takes_wide(input))));
+        let evaluators =
+            expressions.into_iter().map(|input| Ok((Evaluator::new(input)?, self.takes_wide(input))));
         Ok(Box::new(FeedConsumer { evaluators: evaluators.collect::<Result<_>>()?, tables }))
     }
 
@@ -122,7 +123,11 @@ impl Consumer for FeedConsumer<'_> {
         let (batch, rows) =
             (expr::Batch { columns, host, scanned_rows: row_count }, Bitmap::first(row_count));
         let inputs = self.evaluators.iter_mut().map(|(evaluator, takes_wide)| {
-            Ok(if *takes_wide { evaluator.evaluate_wide(&batch, &rows)? } else { evaluator.evaluate(&batch, &rows)? })
+            Ok(if *takes_wide {
+                evaluator.evaluate_wide(&batch, &rows)?
+            } else {
+                evaluator.evaluate(&batch, &rows)?
+            })
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         self.tables.iter_mut().try_for_each(|table| table.push(&inputs, row_count))

@@ -80,7 +80,8 @@ impl Grouping {
             Min => choice(Rule::Least),
             Max => choice(Rule::Greatest),
             AnyValue => choice(Rule::First),
-            Percentile { .. } => Some(StateKind::Values),
+            Percentile { .. } if ty.is_word() => Some(StateKind::Values),
+            Percentile { .. } | Collect => Some(StateKind::Lists(aggregate.collation.clone())),
             _ if ty == LogicalType::Interval => Some(StateKind::IntervalSum),
             Sum if ty.is_float() => Some(StateKind::FloatSum),
             _ if ty.is_float() => Some(StateKind::Moments { needs_spread: is_variance }),
@@ -96,7 +97,7 @@ impl Grouping {
             squares: None,
         };
         // A choice knows by itself whether it has seen a value, unless it is a plain minimum of words.
-        let is_self_contained = matches!(function, AnyValue | Percentile { .. })
+        let is_self_contained = matches!(function, AnyValue | Percentile { .. } | Collect)
             || matches!(function, Min | Max) && !ty.is_ordered_word();
         if !is_self_contained {
             finisher.row_count = self.state(StateKind::RowCount, feed, None);

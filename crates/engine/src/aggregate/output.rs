@@ -107,6 +107,18 @@ impl Finisher {
                     into.set(row, word.map_or(Value::Null, Value::Word))?;
                 }
             }
+            State::Lists(lists) => {
+                for row in rows.iter() {
+                    let group = groups[row] as usize;
+                    let value = match self.function {
+                        AggregateFunction::Percentile { fraction, is_descending, .. } => {
+                            lists.percentile(group, fraction, is_descending)?
+                        }
+                        _ => Value::Bytes(lists.get(group)),
+                    };
+                    into.set(row, value)?;
+                }
+            }
             State::IntervalSum(state) => {
                 for row in rows.iter() {
                     let (group, is_sum) = (groups[row] as usize, self.function == AggregateFunction::Sum);
@@ -150,10 +162,25 @@ impl Finisher {
         count: i128,
         into: &mut Vec<u8>,
     ) -> Result<()> {
+        let squares = || &states[self.squares.expect("a variance sums squares")];
+        let narrow_variance = |(sum, scale): (i128, u16), is_sample: bool| {
+            let (squares, square_scale) =
+                narrow_sum(squares(), group).filter(|squares| squares.1 == 2 * scale)?;
+            let spread = squares
+                .checked_mul(count)?
+                .checked_sub(sum.checked_mul(sum)?)
+                .filter(|&spread| spread > 0)?;
+            BigNumeric::divide_narrow(spread, square_scale, count * (count - i128::from(is_sample)))
+        };
         let narrow = match (self.function, narrow_sum(sum, group)) {
             (AggregateFunction::Sum, sum) => sum,
             (AggregateFunction::Average, Some((digits, scale))) => {
                 BigNumeric::divide_narrow(digits, scale, count)
+            }
+            (AggregateFunction::Variance { is_sample }, Some(sum)) => narrow_variance(sum, is_sample),
+            (AggregateFunction::StandardDeviation { is_sample }, Some(sum)) => {
+                narrow_variance(sum, is_sample)
+                    .and_then(|(digits, scale)| BigNumeric::square_root_narrow(digits, scale))
             }
             _ => None,
         };
@@ -163,7 +190,7 @@ impl Finisher {
         }
         let sum = big_sum(sum, group);
         let variance = |is_sample: bool| {
-            let squares = big_sum(&states[self.squares.expect("a variance sums squares")], group);
+            let squares = big_sum(squares(), group);
             let negated_sum = sum.multiply(&BigNumeric::new(-1, 0));
             let spread = squares.multiply(&BigNumeric::new(count, 0)).add(&sum.multiply(&negated_sum));
             if spread.is_finite() && !spread.is_positive() {

@@ -61,7 +61,11 @@ impl Evaluator {
     }
 
     /// As [`Self::evaluate`], for a caller that knows the form `Wide`.
-    pub fn evaluate_wide<'a>(&'a mut self, batch: &Batch<'a>, rows: &Bitmap) -> Result<&'a Vector, EvalError> {
+    pub fn evaluate_wide<'a>(
+        &'a mut self,
+        batch: &Batch<'a>,
+        rows: &Bitmap,
+    ) -> Result<&'a Vector, EvalError> {
         self.root.run(&Context::new(batch, None), rows)?;
         Ok(self.root.column().map_or(&self.root.out, |index| &batch.columns[index]))
     }

@@ -6,7 +6,7 @@ use super::kernels::{self, Call, ValueSet};
 use super::labels::Labels;
 use super::memo::Memo;
 use super::{Batch, Comparison, Expr, Host, HostCall, Operator, Retry};
-use crate::vector::{Bitmap, Collation, EvalError, Form, LogicalType, Vector};
+use crate::vector::{Bitmap, Collation, EvalError, Form, LogicalType, Vector, push_packed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -169,6 +169,7 @@ impl Node {
                 self.merge_choices(context, rows)
             }
             Operator::Extreme(comparison, _) => self.run_extreme(context, comparison, rows),
+            Operator::Pack => self.run_pack(context, rows),
             Operator::Call(..) => self.run_call(context, rows),
             Operator::Host { call, .. } => self.run_host(context, call, rows),
             _ => self.test(context, rows).map(|truth| truth.write(&mut self.out)),
@@ -328,6 +329,18 @@ impl Node {
         Ok(())
     }
 
+    fn run_pack(&mut self, context: &Context<'_>, rows: &Bitmap) -> Result<(), EvalError> {
+        self.run_args(context, rows)?;
+        let args: Vec<_> = self.args.iter().map(|arg| arg.result(context)).collect();
+        let mut scratch = Default::default();
+        self.out.start_bytes();
+        rows.iter().try_for_each(|row| {
+            self.out.write_bytes(row, 0, |packed| {
+                args.iter().try_for_each(|arg| push_packed(packed, arg.value(row, &mut scratch)?))
+            })?
+        })
+    }
+
     fn run_call(&mut self, context: &Context<'_>, rows: &Bitmap) -> Result<(), EvalError> {
         self.run_args(context, rows)?;
         let Operator::Call(function, Retry(retry)) = &self.op else { unreachable!() };
@@ -350,7 +363,8 @@ impl Node {
         }
         // Where no stored value can be declined, one that is must be damaged.
         context.call_host(retry.ok_or(EvalError::Damaged)?, self.ty, args, &declined, answers)?;
-        if self.ty.is_numeric() && self.out.form() != Form::Bytes && !(declined - *answers.nulls()).is_empty() {
+        if self.ty.is_numeric() && self.out.form() != Form::Bytes && !(declined - *answers.nulls()).is_empty()
+        {
             answers.copy_rows(&self.out, &(*rows - declined))?;
             std::mem::swap(answers, &mut self.out);
             return Ok(());

@@ -39,6 +39,8 @@ pub enum Operator {
     NullIf,
     /// `GREATEST` or `LEAST`: a later argument wins if it compares so with the best before it.
     Extreme(Comparison, Collation),
+    /// The arguments, NULL or not, in the row encoding.
+    Pack,
     /// A native function, which is NULL if any argument is.
     Call(Function, Retry),
     /// Something that only PostgreSQL can evaluate. It sees NULL arguments too.

@@ -102,7 +102,9 @@ fn is_costly(expr: &Expr, arg: LogicalType) -> bool {
                     || matches!(function, TimeFunction::Add | TimeFunction::Subtract)
                         && expr.ty == LogicalType::Timestamp
             }
-            Operator::Call(Function::Modulo | Function::Sqrt | Function::Square { .. }, _) => expr.ty.is_numeric(),
+            Operator::Call(Function::Modulo | Function::Sqrt | Function::Square { .. }, _) => {
+                expr.ty.is_numeric()
+            }
             Operator::Call(..) => !expr.ty.is_word() && !expr.ty.is_numeric(),
             _ => false,
         }

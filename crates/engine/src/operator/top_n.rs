@@ -14,11 +14,16 @@ use crate::plan::SortKey;
 use crate::scan::{ScanOperator, sorts_bytewise};
 use crate::scheduler::lock;
 use crate::vector::{
-    BATCH_ROWS, Bitmap, Entries, Form, LogicalType, Scalar, Value, Vector, compare, word_rank,
+    BATCH_ROWS, Bitmap, Entries, Form, LogicalType, NumericParts, Scalar, Value, Vector, abbreviation,
+    compare, word_rank,
 };
 
-/// The sort keys, then the kept columns.
-type Row = Box<[Scalar]>;
+struct Row {
+    /// Of the first key, in the wanted order. It settles most comparisons without a look at the values.
+    rank: i64,
+    /// The sort keys, then the kept columns.
+    values: Box<[Scalar]>,
+}
 
 pub enum TopNInput {
     Any(Box<dyn Operator>),
@@ -69,10 +74,14 @@ impl TopN {
         }
         let mut rows = std::mem::take(&mut *lock(&ranking.rows));
         ranking.keep_best(&mut rows);
-        rows.sort_by(|left, right| ranking.compare(left, right));
+        if self.offset < rows.len() {
+            rows.select_nth_unstable_by(self.offset, |left, right| ranking.compare(left, right));
+        }
         rows.drain(..self.offset.min(rows.len()));
+        rows.sort_unstable_by(|left, right| ranking.compare(left, right));
         if let TopNInput::Deferring(scan) = &mut input {
-            let mut payloads: Vec<_> = rows.iter_mut().map(|row| &mut row[ranking.order.len()..]).collect();
+            let mut payloads: Vec<_> =
+                rows.iter_mut().map(|row| &mut row.values[ranking.order.len()..]).collect();
             scan.fetch_deferred(&ranking.columns, &mut payloads, context)?;
         }
         Ok(rows)
@@ -93,7 +102,7 @@ impl Operator for TopN {
             let Some(vector) = columns.get_mut(column) else { continue };
             vector.start_values(self.types[column]);
             for (position, row) in rows.iter().enumerate() {
-                vector.set(position, row[slot].as_value())?;
+                vector.set(position, row.values[slot].as_value())?;
             }
         }
         Ok(Some(Batch { row_count: rows.len(), columns }))
@@ -101,6 +110,13 @@ impl Operator for TopN {
 }
 
 impl SortKey {
+    fn rank(&self, value: Value<'_>) -> i64 {
+        match value {
+            Value::Null => i64::MAX ^ -i64::from(self.nulls_first),
+            _ => abbreviation(self.expression.ty, &self.collation, value) ^ -i64::from(self.is_descending),
+        }
+    }
+
     fn compare(&self, left: Value<'_>, right: Value<'_>) -> Ordering {
         let ordering = compare(self.expression.ty, &self.collation, left, right);
         let has_null = left == Value::Null || right == Value::Null;
@@ -113,7 +129,12 @@ impl SortKey {
 }
 
 impl Ranking {
-    fn compare(&self, left: &[Scalar], right: &[Scalar]) -> Ordering {
+    #[inline]
+    fn compare(&self, left: &Row, right: &Row) -> Ordering {
+        left.rank.cmp(&right.rank).then_with(|| self.compare_keys(&left.values, &right.values))
+    }
+
+    fn compare_keys(&self, left: &[Scalar], right: &[Scalar]) -> Ordering {
         let pairs = self.order.iter().zip(left.iter().zip(right));
         let mut orderings = pairs.map(|(key, (left, right))| key.compare(left.as_value(), right.as_value()));
         orderings.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
@@ -125,7 +146,8 @@ impl Ranking {
             return;
         }
         let worst =
-            &rows.select_nth_unstable_by(self.capacity - 1, |left, right| self.compare(left, right)).1[0];
+            &rows.select_nth_unstable_by(self.capacity - 1, |left, right| self.compare(left, right)).1.values
+                [0];
         let mut bound = lock(&self.bound);
         if bound
             .as_ref()
@@ -195,7 +217,7 @@ struct BestRows<'a> {
 }
 
 impl BestRows<'_> {
-    /// Rules out most rows by their first key, without looking at any string: against the worst kept row, and
+    /// Rules out most rows by their first key, by its abbreviation or code: against the worst kept row, and
     /// against the batch's own best, which matters when the input comes in the reverse of the wanted order.
     fn candidates(&mut self, columns: &[Vector], row_count: usize) -> Bitmap {
         let (key, capacity, all) = (&self.ranking.order[0], self.ranking.capacity, Bitmap::first(row_count));
@@ -210,11 +232,12 @@ impl BestRows<'_> {
                     .iter_mut()
                     .zip(&vector.words()[..row_count])
                     .for_each(|(rank, &word)| *rank = word_rank(ty, word) ^ flip);
-                if self.is_full
-                    && let Scalar::Word(word) = self.rows[capacity - 1][0]
-                {
-                    worst = word_rank(ty, word) ^ flip;
-                }
+                let word = self.is_full.then(|| match &self.rows[capacity - 1].values[0] {
+                    Scalar::Word(word) => Some(*word),
+                    Scalar::Bytes(payload) => NumericParts::of(payload).word_at(vector.scale()?),
+                    Scalar::Null => None,
+                });
+                worst = word.flatten().map_or(worst, |word| word_rank(ty, word) ^ flip);
             }
             (_, Some(dictionary)) => {
                 let (losers, codes) = (&mut self.losers, vector.codes());
@@ -231,7 +254,10 @@ impl BestRows<'_> {
                     .for_each(|(rank, &code)| *rank = i64::from(code) ^ flip);
                 worst = losers.best_rank.map_or(worst, |rank| rank - 1);
             }
-            _ => return all,
+            _ => {
+                rows.iter().for_each(|row| ranks[row] = key.rank(Value::Bytes(vector.bytes(row))));
+                worst = if self.is_full { self.rows[capacity - 1].rank } else { worst };
+            }
         }
         rows = rows.filter(|row| ranks[row] <= worst);
         if rows.count() / 2 > capacity {
@@ -243,7 +269,7 @@ impl BestRows<'_> {
     }
 
     fn beats_worst(&mut self, columns: &[Vector], row: usize) -> Result<bool> {
-        let (order, worst) = (&self.ranking.order, &self.rows[self.ranking.capacity - 1]);
+        let (order, worst) = (&self.ranking.order, &self.rows[self.ranking.capacity - 1].values);
         for (index, (key, evaluator)) in order.iter().zip(&self.keys).enumerate() {
             let vector = evaluator.result(columns);
             let ordering = key.compare(vector.value(row, &mut self.scratch)?, worst[index].as_value());
@@ -297,7 +323,8 @@ impl Consumer for BestRows<'_> {
             let vectors = keys.chain(ranking.columns.iter().map(|&column| &columns[column]));
             let values = vectors.map(|vector| Ok(vector.value(row, &mut self.scratch)?.into()));
             self.rows.try_reserve(1)?;
-            self.rows.push(values.collect::<Result<_>>()?);
+            let values: Box<[Scalar]> = values.collect::<Result<_>>()?;
+            self.rows.push(Row { rank: ranking.order[0].rank(values[0].as_value()), values });
             if self.rows.len() / (1 + usize::from(self.is_full)) >= ranking.capacity {
                 ranking.keep_best(&mut self.rows);
                 self.is_full = true;

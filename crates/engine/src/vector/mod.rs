@@ -12,8 +12,11 @@ pub use column::{Form, LOW_BASE, LOW_DIGITS, Vector, word_power_of_ten};
 pub use dictionary::{Dictionary, DictionarySource, PushEntry};
 pub use error::EvalError;
 pub(crate) use order::NumericParts;
-pub use order::{Collation, Collator, compare, compare_bytes, float_rank, trim_padding, word_rank};
+pub use order::{
+    Collation, Collator, abbreviation, compare, compare_bytes, float_rank, trim_padding, word_rank,
+};
 pub use pgcolumnar_format::{Entries, Value};
+pub(crate) use types::push_packed;
 pub use types::{Interval, LogicalType, Scalar};
 
 /// The most rows that a vector holds: a few vectors of words fit the first-level cache together.

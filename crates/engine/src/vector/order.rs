@@ -74,6 +74,24 @@ pub fn compare_bytes(ty: LogicalType, collation: &Collation, left: &[u8], right:
     }
 }
 
+/// An integer that orders values other than NULL as [`compare`] does, but may tie where that does not.
+#[inline]
+pub fn abbreviation(ty: LogicalType, collation: &Collation, value: Value<'_>) -> i64 {
+    match (value, ty) {
+        (Value::Word(word), _) => word_rank(ty, word),
+        (Value::Bytes(payload), LogicalType::Numeric { .. }) => NumericParts::of(payload).ten_thousandths(),
+        (Value::Bytes(bytes), LogicalType::Interval) => {
+            Interval::from_bytes(bytes).map_or(0, Interval::span).clamp(i64::MIN.into(), i64::MAX.into())
+                as i64
+        }
+        (Value::Bytes(bytes), _) if collation.is_bytewise() => {
+            let bytes = if ty == LogicalType::Char { trim_padding(bytes) } else { bytes };
+            i64::from_be_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))) ^ i64::MIN
+        }
+        _ => 0,
+    }
+}
+
 /// An integer that is equal and ordered as the word's value is.
 #[inline]
 pub fn word_rank(ty: LogicalType, word: i64) -> i64 {
@@ -159,6 +177,14 @@ impl<'a> NumericParts<'a> {
         let magnitude =
             if exponent < 0 { (whole % power == 0).then(|| whole / power) } else { whole.checked_mul(power) };
         (magnitude? * i128::from(self.class)).try_into().ok()
+    }
+
+    /// Cut off after four decimals, and kept within a word.
+    fn ten_thousandths(&self) -> i64 {
+        let digits = self.digits.as_chunks().0.iter().map(|&digit| i64::from(u16::from_le_bytes(digit)));
+        let kept = digits.chain(std::iter::repeat(0)).take((i32::from(self.weight) + 2).clamp(0, 6) as usize);
+        let size = kept.fold(0i64, |size, digit| size.saturating_mul(10_000).saturating_add(digit));
+        i64::from(self.class.signum()) * if self.class.abs() > 1 { i64::MAX } else { size }
     }
 
     fn compare(&self, other: &Self) -> Ordering {

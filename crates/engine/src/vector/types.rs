@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Value;
+use pgcolumnar_format::row;
+
+use super::{EvalError, Value};
 
 /// What a value means. Values keep their stored form: a word, or the bytes of a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +118,14 @@ impl From<Value<'_>> for Scalar {
     }
 }
 
+/// Appends a value in the row encoding.
+#[inline]
+pub fn push_packed(packed: &mut Vec<u8>, value: Value<'_>) -> Result<(), EvalError> {
+    packed.try_reserve(size_of::<u128>() + if let Value::Bytes(bytes) = value { bytes.len() } else { 0 })?;
+    row::push_value(packed, value);
+    Ok(())
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interval {
     pub microseconds: i64,
@@ -145,6 +155,28 @@ impl Interval {
     pub fn span(self) -> i128 {
         let days = i64::from(self.months) * 30 + i64::from(self.days);
         i128::from(days) * i128::from(Self::MICROSECONDS_PER_DAY) + i128::from(self.microseconds)
+    }
+
+    /// Applies a factor to each part. The fractions of months become days, and those of days seconds, each rounded to six decimals.
+    #[inline]
+    pub fn scaled(self, scale: impl Fn(f64) -> f64) -> Option<Self> {
+        const DAY_SECONDS: f64 = 86_400.0;
+        let round = |number: f64| (number * 1e6).round_ties_even() / 1e6;
+        let (months, days) = (scale(self.months.into()), scale(self.days.into()));
+        let (mut carried_days, mut seconds) = (0.0, 0.0);
+        if self.months != 0 || self.days != 0 {
+            let month_days = round(months.fract() * 30.0);
+            seconds = round((days.fract() + month_days - month_days.trunc()) * DAY_SECONDS);
+            let whole_days = (seconds / DAY_SECONDS).trunc();
+            (carried_days, seconds) = (month_days.trunc() + whole_days, seconds - whole_days * DAY_SECONDS);
+        }
+        let microseconds = (scale(self.microseconds as f64) + seconds * 1e6).round_ties_even();
+        let whole = |number: f64| (number.abs() < 2f64.powi(63)).then_some(number as i64);
+        Some(Self {
+            microseconds: whole(microseconds)?,
+            days: i32::try_from(whole(days)?).ok()?.checked_add(carried_days as i32)?,
+            months: whole(months)?.try_into().ok()?,
+        })
     }
 
     /// Whether this may be an infinity, which PostgreSQL 17 and later mark with an extreme month count.

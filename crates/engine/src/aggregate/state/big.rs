@@ -179,6 +179,17 @@ impl BigNumeric {
         Some((dividend.checked_add(dividend.signum() * (count / 2))? / count, new_scale as u16))
     }
 
+    /// As [`Self::square_root`], if the estimate of a double can be corrected within 128 bits.
+    pub fn square_root_narrow(digits: i128, scale: u16) -> Option<(i128, u16)> {
+        let power = *numeric::POWERS_OF_TEN.get(usize::from(scale))?;
+        let estimate =
+            Some((digits as f64 * power as f64).sqrt()).filter(|root| (1.0..1e26).contains(root))?;
+        // The square wraps, but its distance from the number does not.
+        let excess = |root: i128| digits.wrapping_mul(power).wrapping_sub(root.wrapping_mul(root));
+        let root = estimate as i128 + (excess(estimate as i128) as f64 / (2.0 * estimate)).round() as i128;
+        (-root < excess(root) && excess(root) <= root).then_some((root, scale))
+    }
+
     /// Of a number that is not negative, rounded at its own scale.
     pub fn square_root(self) -> Self {
         let Finite { digits, scale } = self else { return self };

@@ -48,7 +48,9 @@ impl DecimalSum {
             Form::Mixed { scale } if !self.is_squared => {
                 return self.update_from_mixed(rows, argument, scale.into());
             }
-            Form::Wide { scale } if !self.is_squared => return self.update_from_wide(rows, argument, scale.into()),
+            Form::Wide { scale } if !self.is_squared => {
+                return self.update_from_wide(rows, argument, scale.into());
+            }
             _ => return self.update_from_payloads(rows, argument),
         };
         let words = argument.words();

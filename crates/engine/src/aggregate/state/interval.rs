@@ -8,8 +8,6 @@ use crate::vector::{Entries, Interval, Value, Vector};
 
 const INFINITY: Interval = Interval { microseconds: i64::MAX, days: i32::MAX, months: i32::MAX };
 const NEGATIVE_INFINITY: Interval = Interval { microseconds: i64::MIN, days: i32::MIN, months: i32::MIN };
-const SECONDS_PER_DAY: f64 = 86_400.0;
-const DAYS_PER_MONTH: f64 = 30.0;
 
 #[derive(Default)]
 pub struct IntervalSum {
@@ -72,23 +70,9 @@ impl IntervalSum {
         self.sums[group]
     }
 
-    /// Fractions of months become days and fractions of days become time, each rounded to six decimals.
     pub fn mean(&self, group: usize, count: i64) -> Interval {
-        let (sum, count) = (self.sums[group], count as f64);
-        if is_infinite(sum) {
-            return sum;
-        }
-        let round = |number: f64| (number * 1e6).round_ties_even() / 1e6;
-        let (months, days) = (f64::from(sum.months) / count, f64::from(sum.days) / count);
-        let extra_days = round(months.fract() * DAYS_PER_MONTH);
-        let extra_seconds = round((days.fract() + extra_days - extra_days.trunc()) * SECONDS_PER_DAY);
-        let whole_days = (extra_seconds / SECONDS_PER_DAY).trunc();
-        let microseconds =
-            sum.microseconds as f64 / count + (extra_seconds - whole_days * SECONDS_PER_DAY) * 1e6;
-        Interval {
-            microseconds: microseconds.round_ties_even() as i64,
-            days: (days.trunc() + whole_days + extra_days.trunc()) as i32,
-            months: months as i32,
-        }
+        let sum = self.sums[group];
+        // Only a single extreme value can fail to fit, once it has been through a double.
+        sum.scaled(|part| part / count as f64).filter(|_| !is_infinite(sum)).unwrap_or(sum)
     }
 }

@@ -5,6 +5,7 @@ mod bytes_choice;
 mod decimal;
 mod float;
 mod interval;
+mod lists;
 mod values;
 mod word_choice;
 
@@ -13,6 +14,7 @@ pub use bytes_choice::BytesChoice;
 pub use decimal::DecimalSum;
 pub use float::{FloatSum, Moments};
 pub use interval::IntervalSum;
+pub use lists::Lists;
 pub use values::Values;
 pub use word_choice::{WordChoice, float_word};
 
@@ -47,6 +49,7 @@ pub enum StateKind {
     Choice(Rule, Collation),
     IntervalSum,
     Values,
+    Lists(Collation),
 }
 
 impl StateKind {
@@ -78,6 +81,7 @@ pub enum State {
     BytesChoice(BytesChoice),
     IntervalSum(IntervalSum),
     Values(Values),
+    Lists(Lists),
 }
 
 /// The rows of one batch, but for those whose argument is NULL.
@@ -210,6 +214,7 @@ impl State {
             StateKind::DecimalSum { is_squared } => Self::DecimalSum(DecimalSum::new(*is_squared)),
             StateKind::IntervalSum => Self::IntervalSum(IntervalSum::default()),
             StateKind::Values => Self::Values(Values::new(ty)),
+            StateKind::Lists(collation) => Self::Lists(Lists::new(ty, collation.clone())),
             StateKind::FloatSum => Self::FloatSum(FloatSum::new(ty)),
             StateKind::Moments { needs_spread } => Self::Moments(Moments::new(ty, *needs_spread)),
             StateKind::Choice(Rule::Least, _) if ty.is_ordered_word() => Self::Least(Vec::new()),
@@ -228,6 +233,7 @@ impl State {
                 group_count * 24
             }
             Self::Values(values) => values.size_bytes(),
+            Self::Lists(lists) => lists.size_bytes(),
             Self::BytesChoice(choice) => choice.size_bytes(),
             _ => group_count * 8,
         }
@@ -248,6 +254,7 @@ impl State {
             Self::BytesChoice(state) => state.grow(group_count),
             Self::IntervalSum(state) => state.grow(group_count),
             Self::Values(state) => state.grow(group_count),
+            Self::Lists(state) => state.grow(group_count),
         }
     }
 
@@ -286,6 +293,7 @@ impl State {
             Self::BytesChoice(state) => state.update(rows, argument)?,
             Self::IntervalSum(state) => state.update(rows, argument)?,
             Self::Values(state) => state.update(rows, argument.words())?,
+            Self::Lists(state) => state.update(rows, argument)?,
             _ => self.combine_words(rows, argument.words()),
         }
         Ok(())
@@ -341,6 +349,7 @@ impl State {
             Self::BytesChoice(state) => state.export(writer),
             Self::IntervalSum(state) => state.export(writer),
             Self::Values(state) => state.export(writer),
+            Self::Lists(state) => state.export(writer),
         }
     }
 
@@ -365,7 +374,7 @@ impl State {
             Self::BytesChoice(state) => state.merge(groups, reader)?,
             Self::IntervalSum(state) => state.merge(groups, reader)?,
             Self::Values(state) => state.merge(groups, reader)?,
-
+            Self::Lists(state) => state.merge(groups, reader)?,
             _ => self.combine_words(Rows::all(groups), &reader.words()),
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! All values of each group, for percentiles.
+//! All words of each group, for percentiles.
 
 use std::cell::RefCell;
 
@@ -18,6 +18,11 @@ pub struct Values {
 /// Turns the bits of a float into an integer of the same order, and back.
 fn flip_negative(bits: i64) -> i64 {
     bits ^ (bits >> 63 & i64::MAX)
+}
+
+/// Where among sorted values, of which there must be one, a percentile lies.
+pub fn percentile_position(count: usize, fraction: f64, is_continuous: bool) -> f64 {
+    if is_continuous { fraction * (count - 1) as f64 } else { (fraction * count as f64).ceil() - 1.0 }
 }
 
 impl Values {
@@ -72,8 +77,7 @@ impl Values {
     ) -> Option<i64> {
         let ranks = &mut self.ranks.borrow_mut()[group];
         let last = ranks.len().checked_sub(1)?;
-        let position =
-            if is_continuous { fraction * last as f64 } else { (fraction * ranks.len() as f64).ceil() - 1.0 };
+        let position = percentile_position(ranks.len(), fraction, is_continuous);
         let index = (position as usize).min(last);
         let (before, &mut rank, after) =
             ranks.select_nth_unstable(if is_descending { last - index } else { index });

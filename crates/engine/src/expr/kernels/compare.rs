@@ -31,8 +31,14 @@ pub fn compare(
     }
     let mut short = Vector::default();
     let sides = match wide::operands(sides) {
-        Some(((wide, _), (other, scale), is_swapped)) if wide::shortened(wide, scale, rows, &mut short).is_some() => {
-            if is_swapped { [other, &short] } else { [&short, other] }
+        Some(((wide, _), (other, scale), is_swapped))
+            if wide::shortened(wide, scale, rows, &mut short).is_some() =>
+        {
+            if is_swapped {
+                [other, &short]
+            } else {
+                [&short, other]
+            }
         }
         _ => sides,
     };

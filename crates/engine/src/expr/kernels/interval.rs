@@ -39,28 +39,8 @@ pub fn extract(field: Field, call: &Call<'_>, out: &mut Vector) -> Bitmap {
 pub fn scale(call: &Call<'_>, out: &mut Vector, scale: fn(f64, f64) -> f64) -> Outcome {
     call.map_to_bytes(out, |row| {
         let factor = Some(double(call.args[1].words()[row])).filter(|factor| factor.is_finite())?;
-        scaled(finite_interval(call.args[0], row)?, |part| scale(part, factor)).map(Interval::to_bytes)
-    })
-}
-
-/// The fractions of months become days, and those of days seconds, each rounded to six decimals.
-#[inline]
-fn scaled(interval: Interval, scale: impl Fn(f64) -> f64) -> Option<Interval> {
-    const DAY_SECONDS: f64 = 86_400.0;
-    let round = |number: f64| (number * 1e6).round_ties_even() / 1e6;
-    let (months, days) = (scale(interval.months.into()), scale(interval.days.into()));
-    let (mut carried_days, mut seconds) = (0.0, 0.0);
-    if interval.months != 0 || interval.days != 0 {
-        let month_days = round(months.fract() * 30.0);
-        seconds = round((days.fract() + month_days - month_days.trunc()) * DAY_SECONDS);
-        let whole_days = (seconds / DAY_SECONDS).trunc();
-        (carried_days, seconds) = (month_days.trunc() + whole_days, seconds - whole_days * DAY_SECONDS);
-    }
-    let microseconds = (scale(interval.microseconds as f64) + seconds * 1e6).round_ties_even();
-    (months.abs() < 2e9 && days.abs() < 2e9 && microseconds.abs() < 9e18).then(|| Interval {
-        microseconds: microseconds as i64,
-        days: days as i32 + carried_days as i32,
-        months: months as i32,
+        let result = finite_interval(call.args[0], row)?.scaled(|part| scale(part, factor))?;
+        (!result.is_extreme()).then(|| result.to_bytes())
     })
 }
 

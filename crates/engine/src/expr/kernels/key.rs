@@ -11,7 +11,8 @@ const SPECIAL_KEYS: [(i8, i64); 3] = [(-2, i64::MIN), (2, i64::MAX - 1), (3, i64
 
 pub fn to_key(call: &Call<'_>, out: &mut Vector) -> Outcome {
     let (input, rows, mut payloads) = (call.args[0], call.rows, Vector::default());
-    let input = if let Form::Wide { .. } = input.form() { input.as_bytes(rows, &mut payloads)? } else { input };
+    let input =
+        if let Form::Wide { .. } = input.form() { input.as_bytes(rows, &mut payloads)? } else { input };
     Ok(match call.types[0] {
         LogicalType::Float32 => {
             map_blocks(call.words(), rows, out.start_words(), |a, _| (float_rank(single(a)), true))

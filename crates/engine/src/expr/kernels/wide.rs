@@ -41,16 +41,19 @@ struct LeadingDigit {
 impl LeadingDigit {
     fn at(scale: u8) -> Self {
         let digit_count = scale.div_ceil(4);
-        Self { padding: small_power_of_ten(digit_count.wrapping_mul(4).wrapping_sub(scale)), least_weight: -i64::from(digit_count) }
+        Self {
+            padding: small_power_of_ten(digit_count.wrapping_mul(4).wrapping_sub(scale)),
+            least_weight: -i64::from(digit_count),
+        }
     }
 
     /// Also tells whether the word was small enough.
     #[inline(always)]
     fn of(self, word: i64) -> (f64, i64, bool) {
         let size = (word as f64).abs() * self.padding;
-        let (steps, power) = [1e4, 1e8, 1e12]
-            .into_iter()
-            .fold((0, 1.0), |(steps, power), next| if size >= next { (steps + 1, next) } else { (steps, power) });
+        let (steps, power) = [1e4, 1e8, 1e12].into_iter().fold((0, 1.0), |(steps, power), next| {
+            if size >= next { (steps + 1, next) } else { (steps, power) }
+        });
         let weight = if word == 0 { 0 } else { self.least_weight + steps };
         ((size / power).floor(), weight, size < EXACT_LIMIT as f64)
     }
@@ -93,19 +96,23 @@ pub fn divide(sides: [&Vector; 2], [left, right]: [u8; 2], rows: &Bitmap, out: &
                 let (high, rest) = divide_exactly(dividend.wrapping_mul(factor), divisor, estimate);
                 let hidden = scale.wrapping_sub(shown[row]);
                 let unit = small_power_of_ten(LOW_DIGITS.wrapping_sub(hidden));
-                let (low, rest) =
-                    divide_exactly(rest.wrapping_mul(whole_to_word(unit)), divisor, rest as f64 * unit * inverse);
+                let (low, rest) = divide_exactly(
+                    rest.wrapping_mul(whole_to_word(unit)),
+                    divisor,
+                    rest as f64 * unit * inverse,
+                );
                 let rounded = low.wrapping_add((rest.wrapping_mul(2) >= divisor).into());
                 let low = rounded.wrapping_mul(whole_to_word(small_power_of_ten(hidden)));
                 let signed = |word: i64| if (a ^ b) < 0 { word.wrapping_neg() } else { word };
                 (highs[row], lows[row]) = (signed(high), signed(low));
-                is_valid[row] =
-                    (estimate < ESTIMATE_LIMIT) & ((b as f64).abs() * (divisor_factor as f64) < DIVISOR_LIMIT);
+                is_valid[row] = (estimate < ESTIMATE_LIMIT)
+                    & ((b as f64).abs() * (divisor_factor as f64) < DIVISOR_LIMIT);
             }
         },
     );
-    (is_valid[..rows.end()].iter().fold(true, |all, valid| all & valid) || rows.iter().all(|row| is_valid[row]))
-        .then_some(())
+    (is_valid[..rows.end()].iter().fold(true, |all, valid| all & valid)
+        || rows.iter().all(|row| is_valid[row]))
+    .then_some(())
 }
 
 /// A wide vector with its scale, and one of scaled words with its own; and whether they came the other way round.

@@ -311,10 +311,12 @@ impl Vector {
                 rows.iter().try_for_each(|row| self.set_bytes(row, entries.get(codes[row] as usize)))
             }
             (_, Some(dictionary)) => self.copy_entries(dictionary, from.codes(), &rows),
-            (Form::Decimal { .. } | Form::Mixed { .. } | Form::Wide { .. }, _) => rows.iter().try_for_each(|row| {
-                let (digits, scale) = from.decimal(row);
-                self.set_numeric(row, digits, scale.into())
-            }),
+            (Form::Decimal { .. } | Form::Mixed { .. } | Form::Wide { .. }, _) => {
+                rows.iter().try_for_each(|row| {
+                    let (digits, scale) = from.decimal(row);
+                    self.set_numeric(row, digits, scale.into())
+                })
+            }
             _ => rows.iter().try_for_each(|row| self.set_bytes(row, from.bytes(row))),
         }
     }

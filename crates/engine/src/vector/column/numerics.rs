@@ -43,7 +43,9 @@ impl Vector {
         let (digits, scale) = match self.form {
             Form::Decimal { scale } => return (word.into(), scale),
             Form::Mixed { scale } => (word.into(), scale),
-            Form::Wide { scale } => (i128::from(word) * i128::from(LOW_BASE) + i128::from(self.lows()[row]), scale),
+            Form::Wide { scale } => {
+                (i128::from(word) * i128::from(LOW_BASE) + i128::from(self.lows()[row]), scale)
+            }
             _ => unreachable!("the vector has another form"),
         };
         let shown = self.scales.get()[row];
