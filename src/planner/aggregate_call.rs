@@ -8,6 +8,7 @@ use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgrx::pg_sys::{self, Aggref, NodeTag, Oid, SortGroupClause};
 use pgrx::{Array, FromDatum};
 
+use super::cost;
 use super::expr::{can_group, logical_type, ordering, sort_key};
 use super::nodes::{Expression, items};
 
@@ -196,6 +197,11 @@ impl AggregateCall {
     pub fn list_count(&self) -> usize {
         use AggregateFunction::{Collect, Percentile};
         self.functions.iter().filter(|function| matches!(function, Percentile { .. } | Collect)).count()
+    }
+
+    /// For each input row. The engine drops the repeats of a DISTINCT call, which are usually most.
+    pub fn collection_cost(&self) -> f64 {
+        if self.collected.is_some() && !self.is_distinct { 2.0 * cost::hand_over() } else { 0.0 }
     }
 
     /// What each row adds to those, about.

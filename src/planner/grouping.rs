@@ -151,7 +151,7 @@ unsafe fn add_path(
         let call = AggregateCall::of(aggregate)?;
         needed.extend(call.inputs());
         list_bytes += call.list_bytes();
-        collected_cost += if call.collected.is_some() { cost::hand_over() } else { 0.0 };
+        collected_cost += call.collection_cost();
     }
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;

@@ -5,6 +5,7 @@
 //! time and in order, and raises no error for a row that was not asked for.
 
 mod build;
+mod ranked_rows;
 mod sequence;
 mod top_n;
 mod transform;

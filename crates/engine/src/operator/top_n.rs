@@ -3,9 +3,9 @@
 //! Each thread keeps its best rows. The first key of the worst row that any thread needs is the *threshold*,
 //! which the input uses to skip rows before it decodes them.
 
-use std::cmp::Ordering;
 use std::sync::Mutex;
 
+use super::ranked_rows::RankedRows;
 use super::{Consumer, Context, Operator, Sink};
 use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
@@ -18,13 +18,6 @@ use crate::vector::{
     compare, word_rank,
 };
 
-struct Row {
-    /// Of the first key, in the wanted order. It settles most comparisons without a look at the values.
-    rank: i64,
-    /// The sort keys, then the kept columns.
-    values: Box<[Scalar]>,
-}
-
 pub enum TopNInput {
     Any(Box<dyn Operator>),
     /// A scan that leaves some columns to be fetched for the final rows only.
@@ -32,11 +25,14 @@ pub enum TopNInput {
 }
 
 pub struct TopN {
+    /// `None` once it has been drained.
     input: Option<TopNInput>,
+    deferring_scan: Option<Box<ScanOperator>>,
     ranking: Ranking,
     types: Vec<LogicalType>,
     offset: usize,
-    rows: std::vec::IntoIter<Row>,
+    rows: RankedRows,
+    returned_count: usize,
 }
 
 struct Ranking {
@@ -45,7 +41,7 @@ struct Ranking {
     capacity: usize,
     /// The first key of a row that `capacity` rows are at least as good as.
     bound: Mutex<Option<Scalar>>,
-    rows: Mutex<Vec<Row>>,
+    rows: Mutex<RankedRows>,
 }
 
 impl TopN {
@@ -63,100 +59,61 @@ impl TopN {
         let capacity = offset.saturating_add(count) as usize;
         let ranking = Ranking { order, columns, capacity, bound: Mutex::default(), rows: Mutex::default() };
         let input = (count > 0).then_some(input);
-        Self { input, ranking, types, offset: offset as usize, rows: Vec::new().into_iter() }
+        let (offset, rows) = (offset as usize, RankedRows::default());
+        Self { input, deferring_scan: None, ranking, types, offset, rows, returned_count: 0 }
     }
 
-    fn rank(&self, mut input: TopNInput, context: &mut Context<'_>) -> Result<Vec<Row>> {
-        let ranking = &self.ranking;
-        match &mut input {
-            TopNInput::Any(input) => input.drain(context, ranking)?,
-            TopNInput::Deferring(scan) => scan.drain(context, ranking)?,
+    fn rank(&mut self, input: TopNInput, context: &mut Context<'_>) -> Result<()> {
+        match input {
+            TopNInput::Any(mut input) => input.drain(context, &self.ranking)?,
+            TopNInput::Deferring(scan) => self.deferring_scan.insert(scan).drain(context, &self.ranking)?,
         }
-        let mut rows = std::mem::take(&mut *lock(&ranking.rows));
-        ranking.keep_best(&mut rows);
-        if self.offset < rows.len() {
-            rows.select_nth_unstable_by(self.offset, |left, right| ranking.compare(left, right));
-        }
-        rows.drain(..self.offset.min(rows.len()));
-        rows.sort_unstable_by(|left, right| ranking.compare(left, right));
-        if let TopNInput::Deferring(scan) = &mut input {
-            let mut payloads: Vec<_> =
-                rows.iter_mut().map(|row| &mut row.values[ranking.order.len()..]).collect();
-            scan.fetch_deferred(&ranking.columns, &mut payloads, context)?;
-        }
-        Ok(rows)
+        self.rows = std::mem::take(&mut *lock(&self.ranking.rows));
+        self.rows.sort(&self.ranking.order, self.offset);
+        Ok(())
     }
 }
 
 impl Operator for TopN {
     fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>> {
         if let Some(input) = self.input.take() {
-            self.rows = self.rank(input, context)?.into_iter();
+            self.rank(input, context)?;
         }
-        let rows: Vec<Row> = self.rows.by_ref().take(BATCH_ROWS).collect();
-        if rows.is_empty() {
+        let indexes = self.returned_count..self.rows.len().min(self.returned_count + BATCH_ROWS);
+        if indexes.is_empty() {
             return Ok(None);
         }
+        self.returned_count = indexes.end;
+        let (row_count, Ranking { order, columns: kept, .. }) = (indexes.len(), &self.ranking);
+        let mut values: Vec<Scalar> =
+            indexes.flat_map(|index| self.rows.values(index).skip(order.len()).map(Scalar::from)).collect();
+        if let Some(scan) = &mut self.deferring_scan {
+            scan.fetch_deferred(kept, &mut values.chunks_mut(kept.len()).collect::<Vec<_>>(), context)?;
+        }
         let mut columns = new_vectors(self.types.len());
-        for (slot, &column) in (self.ranking.order.len()..).zip(&self.ranking.columns) {
+        for (slot, &column) in kept.iter().enumerate() {
             let Some(vector) = columns.get_mut(column) else { continue };
             vector.start_values(self.types[column]);
-            for (position, row) in rows.iter().enumerate() {
-                vector.set(position, row.values[slot].as_value())?;
+            for (position, row) in values.chunks(kept.len()).enumerate() {
+                vector.set(position, row[slot].as_value())?;
             }
         }
-        Ok(Some(Batch { row_count: rows.len(), columns }))
-    }
-}
-
-impl SortKey {
-    fn rank(&self, value: Value<'_>) -> i64 {
-        match value {
-            Value::Null => i64::MAX ^ -i64::from(self.nulls_first),
-            _ => abbreviation(self.expression.ty, &self.collation, value) ^ -i64::from(self.is_descending),
-        }
-    }
-
-    fn compare(&self, left: Value<'_>, right: Value<'_>) -> Ordering {
-        let ordering = compare(self.expression.ty, &self.collation, left, right);
-        let has_null = left == Value::Null || right == Value::Null;
-        if if has_null { self.nulls_first } else { self.is_descending } {
-            ordering.reverse()
-        } else {
-            ordering
-        }
+        Ok(Some(Batch { row_count, columns }))
     }
 }
 
 impl Ranking {
-    #[inline]
-    fn compare(&self, left: &Row, right: &Row) -> Ordering {
-        left.rank.cmp(&right.rank).then_with(|| self.compare_keys(&left.values, &right.values))
-    }
-
-    fn compare_keys(&self, left: &[Scalar], right: &[Scalar]) -> Ordering {
-        let pairs = self.order.iter().zip(left.iter().zip(right));
-        let mut orderings = pairs.map(|(key, (left, right))| key.compare(left.as_value(), right.as_value()));
-        orderings.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
-    }
-
     /// Cuts `rows` down to the capacity and, if they fill it, tightens the bound.
-    fn keep_best(&self, rows: &mut Vec<Row>) {
+    fn keep_best(&self, rows: &mut RankedRows) -> Result<()> {
         if rows.len() < self.capacity {
-            return;
+            return Ok(());
         }
-        let worst =
-            &rows.select_nth_unstable_by(self.capacity - 1, |left, right| self.compare(left, right)).1.values
-                [0];
-        let mut bound = lock(&self.bound);
-        if bound
-            .as_ref()
-            .is_none_or(|bound| self.order[0].compare(worst.as_value(), bound.as_value()).is_lt())
-        {
-            *bound = Some(worst.clone());
+        rows.keep_best(&self.order, self.capacity)?;
+        let (worst, mut bound) = (rows.first_key(self.capacity - 1), lock(&self.bound));
+        if bound.as_ref().is_none_or(|bound| self.order[0].compare(worst, bound.as_value()).is_lt()) {
+            *bound = Some(worst.into());
         }
-        drop(bound);
-        rows.truncate(self.capacity);
+        Ok(())
     }
 
     /// The condition under which a row with this first key can beat the bound.
@@ -186,7 +143,7 @@ impl Sink for Ranking {
         Ok(Box::new(BestRows {
             ranking: self,
             keys,
-            rows: Vec::new(),
+            rows: RankedRows::default(),
             is_full: false,
             losers: Losers::default(),
             scratch: Entries::default(),
@@ -209,7 +166,7 @@ impl Sink for Ranking {
 struct BestRows<'a> {
     ranking: &'a Ranking,
     keys: Vec<Evaluator>,
-    rows: Vec<Row>,
+    rows: RankedRows,
     /// Whether the row at `capacity - 1` is the worst of those up to it.
     is_full: bool,
     losers: Losers,
@@ -232,10 +189,10 @@ impl BestRows<'_> {
                     .iter_mut()
                     .zip(&vector.words()[..row_count])
                     .for_each(|(rank, &word)| *rank = word_rank(ty, word) ^ flip);
-                let word = self.is_full.then(|| match &self.rows[capacity - 1].values[0] {
-                    Scalar::Word(word) => Some(*word),
-                    Scalar::Bytes(payload) => NumericParts::of(payload).word_at(vector.scale()?),
-                    Scalar::Null => None,
+                let word = self.is_full.then(|| match self.rows.first_key(capacity - 1) {
+                    Value::Word(word) => Some(word),
+                    Value::Bytes(payload) => NumericParts::of(payload).word_at(vector.scale()?),
+                    Value::Null => None,
                 });
                 worst = word.flatten().map_or(worst, |word| word_rank(ty, word) ^ flip);
             }
@@ -256,7 +213,7 @@ impl BestRows<'_> {
             }
             _ => {
                 rows.iter().for_each(|row| ranks[row] = key.rank(Value::Bytes(vector.bytes(row))));
-                worst = if self.is_full { self.rows[capacity - 1].rank } else { worst };
+                worst = if self.is_full { self.rows.rank(capacity - 1) } else { worst };
             }
         }
         rows = rows.filter(|row| ranks[row] <= worst);
@@ -269,10 +226,10 @@ impl BestRows<'_> {
     }
 
     fn beats_worst(&mut self, columns: &[Vector], row: usize) -> Result<bool> {
-        let (order, worst) = (&self.ranking.order, &self.rows[self.ranking.capacity - 1].values);
-        for (index, (key, evaluator)) in order.iter().zip(&self.keys).enumerate() {
+        let (order, worst) = (&self.ranking.order, self.rows.values(self.ranking.capacity - 1));
+        for (index, ((key, evaluator), worst)) in order.iter().zip(&self.keys).zip(worst).enumerate() {
             let vector = evaluator.result(columns);
-            let ordering = key.compare(vector.value(row, &mut self.scratch)?, worst[index].as_value());
+            let ordering = key.compare(vector.value(row, &mut self.scratch)?, worst);
             let is_decided = ordering.is_ne() || index + 1 == order.len();
             if is_decided
                 && index == 0
@@ -320,28 +277,25 @@ impl Consumer for BestRows<'_> {
                 continue;
             }
             let keys = self.keys.iter().map(|key| key.result(columns));
-            let vectors = keys.chain(ranking.columns.iter().map(|&column| &columns[column]));
-            let values = vectors.map(|vector| Ok(vector.value(row, &mut self.scratch)?.into()));
-            self.rows.try_reserve(1)?;
-            let values: Box<[Scalar]> = values.collect::<Result<_>>()?;
-            self.rows.push(Row { rank: ranking.order[0].rank(values[0].as_value()), values });
+            for vector in keys.chain(ranking.columns.iter().map(|&column| &columns[column])) {
+                self.rows.push_value(vector.value(row, &mut self.scratch)?)?;
+            }
+            self.rows.end_row(&ranking.order[0])?;
             if self.rows.len() / (1 + usize::from(self.is_full)) >= ranking.capacity {
-                ranking.keep_best(&mut self.rows);
+                ranking.keep_best(&mut self.rows)?;
                 self.is_full = true;
             }
         }
         // A short list is cheap to cut after every batch, which keeps the threshold tight.
         if self.is_full && (ranking.capacity + 1..=BATCH_ROWS).contains(&self.rows.len()) {
-            ranking.keep_best(&mut self.rows);
+            ranking.keep_best(&mut self.rows)?;
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
         let mut rows = lock(&self.ranking.rows);
-        rows.try_reserve(self.rows.len())?;
-        rows.append(&mut self.rows);
-        self.ranking.keep_best(&mut rows);
-        Ok(())
+        rows.append(&self.rows)?;
+        self.ranking.keep_best(&mut rows)
     }
 }
