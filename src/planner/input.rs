@@ -96,9 +96,14 @@ impl Input {
                 Source::Members(members) => members,
             };
             let columns = native_columns(needed)?;
-            let (paths, costs): (Vec<_>, Vec<_>) =
+            let (paths, costs): (Vec<_>, Vec<f64>) =
                 members.iter().map(|member| self.member_path(member, &columns)).unzip();
-            let cost = costs.iter().sum();
+            // A Parallel Append is credited with sharing such scans among workers. The engine's threads do too.
+            let shares = members.len().min(1 + pg_sys::max_parallel_workers_per_gather as usize) as f64;
+            let shared = |(&path, cost): (&*mut Path, f64)| {
+                if StepKind::of_path(path).is_some() { cost / shares } else { cost }
+            };
+            let cost = paths.iter().zip(costs).map(shared).sum();
             let path = if range_entry(self.root, self.rel).inh {
                 let path = compat::planner::append_path(self.root, self.rel, list_of(paths));
                 (*path).pathtarget = self.target(expression_list(&columns));

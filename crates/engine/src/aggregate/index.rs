@@ -70,7 +70,8 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 }
 
 impl KeyIndex {
-    pub fn new(field_count: usize) -> Self {
+    /// `is_dense` promises one varying field, whose values are small numbers.
+    pub fn new(field_count: usize, is_dense: bool) -> Self {
         let scratch = Scratch {
             is_run_start: [0; BATCH_ROWS],
             run_starts: [0; BATCH_ROWS],
@@ -79,7 +80,7 @@ impl KeyIndex {
             positions: [0; BATCH_ROWS],
         };
         Self {
-            layout: Layout::new(field_count),
+            layout: Layout::new(field_count, is_dense),
             keys: vec![Vec::new()],
             slots: vec![FREE],
             is_appending: false,
@@ -182,6 +183,7 @@ impl KeyIndex {
         (self.layout, self.keys) = (layout, keys);
         self.slots.clear();
         if let Some(len) = self.layout.array_len() {
+            self.slots.try_reserve(len)?;
             self.slots.resize(len, FREE);
             (0..).zip(&self.keys[0]).for_each(|(group, &key)| self.slots[key as usize] = group);
         }

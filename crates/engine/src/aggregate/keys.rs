@@ -50,7 +50,11 @@ impl<'a> Keys<'a> {
             null_flags: Box::new([0; BATCH_ROWS]),
             has_nulls: false,
         };
-        Self { index: KeyIndex::new(types.len() * 2), columns: types.iter().map(column).collect() }
+        let is_one_string = matches!(types, [ty] if !ty.is_word());
+        Self {
+            index: KeyIndex::new(types.len() * 2, is_one_string),
+            columns: types.iter().map(column).collect(),
+        }
     }
 
     /// Makes room for about this many groups from runs.

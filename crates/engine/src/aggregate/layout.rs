@@ -72,12 +72,14 @@ pub struct Layout {
     /// The bits in use of each word.
     word_bits: Vec<u32>,
     change_count: usize,
+    /// Keys that are numbered as they appear fill an array of any size, nearly in order.
+    is_dense: bool,
 }
 
 impl Layout {
-    pub fn new(field_count: usize) -> Self {
+    pub fn new(field_count: usize, is_dense: bool) -> Self {
         let field = Field { seen: (i64::MAX, i64::MIN), base: 0, bits: 0, word: 0, shift: 0 };
-        Self { fields: vec![field; field_count], word_bits: vec![0], change_count: 0 }
+        Self { fields: vec![field; field_count], word_bits: vec![0], change_count: 0, is_dense }
     }
 
     pub fn word_count(&self) -> usize {
@@ -86,16 +88,21 @@ impl Layout {
 
     /// How many values a packed key can take, if they are few enough for an array.
     pub fn array_len(&self) -> Option<usize> {
-        matches!(self.word_bits[..], [..=ARRAY_BITS]).then(|| 1 << self.word_bits[0])
+        matches!(self.word_bits[..], [bits] if bits <= ARRAY_BITS || self.is_dense)
+            .then(|| 1 << self.word_bits[0])
     }
 
     /// A layout in which every value seen fits.
     pub fn refitted(&self) -> Self {
-        let mut layout =
-            Self { fields: self.fields.clone(), word_bits: vec![0], change_count: self.change_count + 1 };
+        let mut layout = Self {
+            fields: self.fields.clone(),
+            word_bits: vec![0],
+            change_count: self.change_count + 1,
+            ..*self
+        };
         for field in &mut layout.fields {
             let has_outgrown = !field.admit(field.seen);
-            let room = u32::from(has_outgrown && self.change_count >= EXACT_CHANGE_COUNT);
+            let room = u32::from(has_outgrown && self.change_count >= EXACT_CHANGE_COUNT && !self.is_dense);
             field.bits = field.bits.max(64 - field.span().leading_zeros() + room).min(64);
             field.word =
                 layout.word_bits.iter().position(|used| used + field.bits <= 64).unwrap_or_else(|| {
@@ -118,7 +125,8 @@ impl Layout {
         for field in &mut layout.fields {
             field.shift = if field.bits == 0 { 0 } else { used[field.word] };
             used[field.word] += field.bits;
-            field.base = field.seen.0.saturating_sub_unsigned((field.mask() - field.span()) / 2);
+            let room_below = if self.is_dense { 0 } else { (field.mask() - field.span()) / 2 };
+            field.base = field.seen.0.saturating_sub_unsigned(room_below);
         }
         layout
     }

@@ -14,8 +14,7 @@ use crate::plan::SortKey;
 use crate::scan::{ScanOperator, sorts_bytewise};
 use crate::scheduler::lock;
 use crate::vector::{
-    BATCH_ROWS, Bitmap, Entries, Form, LogicalType, NumericParts, Scalar, Value, Vector, abbreviation,
-    compare, word_rank,
+    BATCH_ROWS, Bitmap, Entries, Form, LogicalType, NumericParts, Scalar, Value, Vector, word_rank,
 };
 
 pub enum TopNInput {
