@@ -8,8 +8,8 @@ use pgrx::pg_sys::{self, CustomScan, CustomScanState, ExplainState, List};
 use super::callbacks::kept_of;
 use super::counters::Counters;
 use crate::compat;
-use crate::planner::join::HashJoin;
 use crate::planner::aggregate_call::{AggregateCall, describe};
+use crate::planner::join::HashJoin;
 use crate::planner::nodes::{Expression, expression_list, items, list_of};
 use crate::planner::step::{Conditions, Grouping, Step, TopN};
 

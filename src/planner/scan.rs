@@ -79,14 +79,16 @@ impl Table {
                 let inner = pg_sys::JoinType::JOIN_INNER;
                 rel.tuples * pg_sys::clauselist_selectivity(self.root, native, 0, inner, std::ptr::null_mut())
             };
-            let (native, residual) =
-                (Expression::list(&clauses(&native)), Expression::list(&clauses(&residual)));
-            let column_count = Expression::list(&[outputs, native, residual]).attribute_numbers().len();
+            let read = [vec![outputs], clauses(&native), clauses(&residual)].concat();
+            let column_count = Expression::list(&read).attribute_numbers().len();
+            let row_cost = |infos: &[*mut RestrictInfo]| {
+                infos.iter().map(|&info| (*info).eval_cost.per_tuple).sum::<f64>()
+            };
             Work {
                 native: cost::read(rel, column_count)
-                    + rel.tuples.max(0.0) * cost::natively(native.cost())
+                    + rel.tuples.max(0.0) * cost::natively(row_cost(&native))
                     + passing_rows * cost::decode(column_count),
-                residual: passing_rows * residual.cost(),
+                residual: passing_rows * row_cost(&residual),
                 passing_rows,
             }
         }

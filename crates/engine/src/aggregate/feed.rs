@@ -16,6 +16,8 @@ use crate::scheduler::lock;
 use crate::vector::{Bitmap, Vector};
 
 const CACHED_GROUP_COUNT: usize = 40_000;
+/// A larger table misses the cache on most hits, which pays only if it will soon hold every group.
+const FREELY_GROWN_GROUP_COUNT: usize = 4 * CACHED_GROUP_COUNT;
 /// A table that is not searched need not fit the cache, and longer runs merge faster.
 const APPENDED_GROUP_COUNT: usize = 64_000;
 /// How many runs are appended blindly before repetition is measured again.
@@ -218,7 +220,9 @@ impl<'a> LocalTable<'a> {
         for &(state, input) in &self.state_inputs {
             states[state].update(groups, group_count, input.map(|input| inputs[input]))?;
         }
-        if group_count >= self.group_limit && revisits_old_groups(groups, group_count) {
+        let is_settling = (group_count - old_group_count) * 8 < row_count;
+        let may_grow = self.group_limit < FREELY_GROWN_GROUP_COUNT || is_settling;
+        if group_count >= self.group_limit && may_grow && revisits_old_groups(groups, group_count) {
             self.group_limit *= 2;
         }
         if let Some(quota) = self.quota {

@@ -2,6 +2,7 @@
 //!
 //! Doubles estimate each part of a quotient, and its remainder in wrapping integers makes it exact.
 
+use super::Words;
 use super::loops::{EXACT_LIMIT, add, map_blocks, multiply, update_blocks, whole_to_word};
 use super::numeric::display_scales;
 use crate::cpu::vectorized;
@@ -17,17 +18,14 @@ const DIVISOR_LIMIT: f64 = (1u64 << 60) as f64;
 fn divide_exactly(dividend: i64, divisor: i64, estimate: f64) -> (i64, i64) {
     let quotient = whole_to_word(estimate.round_ties_even());
     let remainder = dividend.wrapping_sub(quotient.wrapping_mul(divisor));
-    if remainder < 0 {
-        (quotient.wrapping_sub(1), remainder.wrapping_add(divisor))
-    } else {
-        (quotient, remainder)
-    }
+    let borrow = remainder >> 63;
+    (quotient.wrapping_add(borrow), remainder.wrapping_add(divisor & borrow))
 }
 
 /// For an exponent below 16, without a table, so that it vectorizes.
 #[inline(always)]
-fn small_power_of_ten(exponent: u8) -> f64 {
-    let factor = |bit: u8, power: f64| if exponent & bit != 0 { power } else { 1.0 };
+fn small_power_of_ten(exponent: i64) -> f64 {
+    let factor = |bit: i64, power: f64| if exponent & bit != 0 { power } else { 1.0 };
     factor(1, 1e1) * factor(2, 1e2) * factor(4, 1e4) * factor(8, 1e8)
 }
 
@@ -42,7 +40,7 @@ impl LeadingDigit {
     fn at(scale: u8) -> Self {
         let digit_count = scale.div_ceil(4);
         Self {
-            padding: small_power_of_ten(digit_count.wrapping_mul(4).wrapping_sub(scale)),
+            padding: small_power_of_ten(4 * i64::from(digit_count) - i64::from(scale)),
             least_weight: -i64::from(digit_count),
         }
     }
@@ -82,37 +80,55 @@ pub fn divide(sides: [&Vector; 2], [left, right]: [u8; 2], rows: &Bitmap, out: &
     let exponent = i32::from(scale) + i32::from(right) - i32::from(left) - i32::from(LOW_DIGITS);
     let power = |exponent: i32| word_power_of_ten(exponent.max(0).try_into().ok()?);
     let (factor, divisor_factor) = (power(exponent)?, power(-exponent)?);
+    let division = Division { factor, divisor_factor, scale: scale.into() };
     let (highs, lows, scales) = out.start_wide(scale);
     *scales = shown;
-    let mut is_valid = [false; BATCH_ROWS];
     vectorized(
         #[inline(always)]
-        || {
-            for row in 0..rows.end() {
-                let (a, b) = (words[0][row], words[1][row]);
-                let (dividend, divisor) = (a.wrapping_abs(), b.wrapping_abs().wrapping_mul(divisor_factor));
-                let inverse = 1.0 / divisor as f64;
-                let estimate = dividend as f64 * factor as f64 * inverse;
-                let (high, rest) = divide_exactly(dividend.wrapping_mul(factor), divisor, estimate);
-                let hidden = scale.wrapping_sub(shown[row]);
-                let unit = small_power_of_ten(LOW_DIGITS.wrapping_sub(hidden));
-                let (low, rest) = divide_exactly(
-                    rest.wrapping_mul(whole_to_word(unit)),
-                    divisor,
-                    rest as f64 * unit * inverse,
-                );
-                let rounded = low.wrapping_add((rest.wrapping_mul(2) >= divisor).into());
-                let low = rounded.wrapping_mul(whole_to_word(small_power_of_ten(hidden)));
-                let signed = |word: i64| if (a ^ b) < 0 { word.wrapping_neg() } else { word };
-                (highs[row], lows[row]) = (signed(high), signed(low));
-                is_valid[row] = (estimate < ESTIMATE_LIMIT)
-                    & ((b as f64).abs() * (divisor_factor as f64) < DIVISOR_LIMIT);
-            }
-        },
-    );
-    (is_valid[..rows.end()].iter().fold(true, |all, valid| all & valid)
-        || rows.iter().all(|row| is_valid[row]))
+        move || division.apply(words[0], words[1], &shown, rows, highs, lows),
+    )
     .then_some(())
+}
+
+#[derive(Clone, Copy)]
+struct Division {
+    factor: i64,
+    divisor_factor: i64,
+    scale: i64,
+}
+
+impl Division {
+    /// Tells whether all of `rows` were within the limits.
+    #[inline(always)]
+    fn apply(
+        self,
+        left: &Words,
+        right: &Words,
+        shown: &[u8; BATCH_ROWS],
+        rows: &Bitmap,
+        highs: &mut Words,
+        lows: &mut Words,
+    ) -> bool {
+        let mut is_too_large = [0; BATCH_ROWS];
+        for row in 0..rows.end().min(BATCH_ROWS) {
+            let (a, b) = (left[row], right[row]);
+            let (dividend, divisor) = (a.wrapping_abs(), b.wrapping_abs().wrapping_mul(self.divisor_factor));
+            let inverse = 1.0 / divisor as f64;
+            let estimate = dividend as f64 * self.factor as f64 * inverse;
+            let (high, rest) = divide_exactly(dividend.wrapping_mul(self.factor), divisor, estimate);
+            let hidden = self.scale.wrapping_sub(shown[row].into());
+            let unit = small_power_of_ten(i64::from(LOW_DIGITS).wrapping_sub(hidden));
+            let (low, rest) =
+                divide_exactly(rest.wrapping_mul(whole_to_word(unit)), divisor, rest as f64 * unit * inverse);
+            let rounded = low.wrapping_add((rest.wrapping_mul(2) >= divisor).into());
+            let low = rounded.wrapping_mul(whole_to_word(small_power_of_ten(hidden)));
+            let sign = (a ^ b) >> 63;
+            (highs[row], lows[row]) = ((high ^ sign).wrapping_sub(sign), (low ^ sign).wrapping_sub(sign));
+            let divisor_size = (b as f64).abs() * self.divisor_factor as f64;
+            is_too_large[row] = u8::from(!((estimate < ESTIMATE_LIMIT) & (divisor_size < DIVISOR_LIMIT)));
+        }
+        (Bitmap::of_flags(&is_too_large) & *rows).is_empty()
+    }
 }
 
 /// A wide vector with its scale, and one of scaled words with its own; and whether they came the other way round.
