@@ -18,7 +18,7 @@ lint:
 	$(RUN) mypy
 
 test-rust:
-	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-format -p pgcolumnar-engine
+	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-copy -p pgcolumnar-format -p pgcolumnar-engine
 
 test-server:
 	$(RUN) pytest $(ARGS)

@@ -10,6 +10,7 @@ use crate::compat::callbacks::InsertOptions;
 use crate::replication::{self, Change};
 use crate::storage::row_lock::withdraw;
 use crate::storage::state::{Lockers, RowState, States};
+use crate::storage::stripe::ColumnPart;
 use crate::storage::table::Table;
 use crate::storage::tid_row;
 use crate::storage::values::Datums;
@@ -39,15 +40,35 @@ unsafe fn insert_all(
             );
             slot::identify(slot, table, row);
         }
-        // After the rows can be found: a scan that began too early to notice them has left its lock.
+        report_inserted(table, slots.len());
+    }
+}
+
+/// Inserts rows that no index, trigger or publication needs to see. An attribute without a part is NULL.
+pub fn insert_columns(
+    table: Table,
+    parts: &[Option<ColumnPart>],
+    row_count: usize,
+    cid: u32,
+    options: InsertOptions,
+) {
+    let origin = Origin { xid: Xid::current(), cid };
+    write::insert_columns(table, origin, parts, row_count, expectation(options)(row_count));
+    report_inserted(table, row_count);
+}
+
+/// Call it once the rows can be found: a scan that began too early to notice them has left its lock.
+fn report_inserted(table: Table, row_count: usize) {
+    // SAFETY: the relation is open.
+    unsafe {
         if is_serializable() {
             pg_sys::CheckForSerializableConflictIn(
-                relation,
+                table.relation(),
                 std::ptr::null_mut(),
                 pg_sys::InvalidBlockNumber,
             );
         }
-        pg_sys::pgstat_count_heap_insert(relation, slots.len() as _);
+        pg_sys::pgstat_count_heap_insert(table.relation(), row_count as _);
     }
 }
 
@@ -83,10 +104,15 @@ pub unsafe extern "C-unwind" fn insert(
     slot: *mut TupleTableSlot,
     cid: u32,
     options: InsertOptions,
-    _bulk: *mut BulkInsertStateData,
+    bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes valid arguments.
-    unsafe { insert_and_publish(relation, &[slot], cid, options) }
+    unsafe {
+        insert_and_publish(relation, &[slot], cid, options);
+        if !bulk.is_null() {
+            crate::copy::take_over(cid, options, false);
+        }
+    }
 }
 
 #[pg_guard]
@@ -99,7 +125,13 @@ pub unsafe extern "C-unwind" fn insert_many(
     _bulk: *mut BulkInsertStateData,
 ) {
     // SAFETY: PostgreSQL passes that many slots.
-    unsafe { insert_and_publish(relation, std::slice::from_raw_parts(slots, count as usize), cid, options) }
+    unsafe {
+        let slots = std::slice::from_raw_parts(slots, count as usize);
+        for rows in slots.split(|&slot| slot::is_stand_in(slot)).filter(|rows| !rows.is_empty()) {
+            insert_and_publish(relation, rows, cid, options);
+        }
+        crate::copy::take_over(cid, options, true);
+    }
 }
 
 #[pg_guard]

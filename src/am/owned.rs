@@ -19,12 +19,12 @@ pub unsafe fn small_context(parent: pg_sys::MemoryContext, name: &'static CStr) 
     unsafe { pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, 1024, 8 * 1024) }
 }
 
-/// Moves `value` under the current memory context. Its `Drop` must not call PostgreSQL.
+/// Moves `value` under the current memory context. Its `Drop` must not raise an error.
 pub fn hand_over<T>(value: T) -> *mut T {
     const { assert!(align_of::<T>() <= pg_sys::MAXIMUM_ALIGNOF as usize) };
     // SAFETY: the allocation fits an `Owned<T>`, and is written whole before the callback is registered.
     unsafe {
-        let context = small_context(pg_sys::CurrentMemoryContext, c"pgcolumnar scan");
+        let context = small_context(pg_sys::CurrentMemoryContext, c"pgcolumnar state");
         let owned = pg_sys::MemoryContextAlloc(context, size_of::<Owned<T>>()).cast::<Owned<T>>();
         let callback = pg_sys::MemoryContextCallback {
             func: Some(drop_value::<T>),

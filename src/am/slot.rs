@@ -40,6 +40,8 @@ enum Source {
     },
     /// To be looked up by its number.
     Unknown,
+    /// It has no values, and only lets COPY count a row that is in the table already.
+    StandIn,
 }
 
 pub static OPERATIONS: pg_sys::TupleTableSlotOps = compat::callbacks::slot_operations();
@@ -94,7 +96,7 @@ impl Slot {
         let Some((table, row)) = self.identity.filter(|_| first < count) else { return };
         let (stripe, found);
         let data = match self.source {
-            Source::Virtual => return,
+            Source::Virtual | Source::StandIn => return,
             Source::Stripe(address, position) => {
                 stripe = Stripe::open(table, address);
                 RowData::Stripe(&stripe, position)
@@ -191,6 +193,27 @@ unsafe fn store_foreign(slot: *mut TupleTableSlot, table: Table, row: u64, data:
 pub unsafe fn store_row(slot: *mut TupleTableSlot, relation: pg_sys::Relation, row: u64) {
     // SAFETY: by the caller's promise.
     unsafe { store(slot, Table::new(relation), row, RowData::Buffered(row)) }
+}
+
+/// Makes a slot of ours pass COPY's checks for NULLs, and be ignored when it is inserted.
+///
+/// # Safety
+/// `slot` has our operations, and nothing will read its values.
+#[inline]
+pub unsafe fn stand_in(slot: *mut TupleTableSlot) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        (*slot).tts_isnull.write_bytes(0, (*slot).tts_nvalid as usize);
+        Slot::own(slot).source = Source::StandIn;
+    }
+}
+
+/// # Safety
+/// `slot` is valid.
+#[inline]
+pub unsafe fn is_stand_in(slot: *mut TupleTableSlot) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe { Slot::of(slot) }.is_some_and(|own| matches!(own.source, Source::StandIn))
 }
 
 /// Says which stored row a slot's values are.

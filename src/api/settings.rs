@@ -10,6 +10,7 @@ pub static ENABLE_BLOOM_FILTER: GucSetting<bool> = GucSetting::<bool>::new(true)
 pub static ENABLE_VECTORIZATION: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static ENABLE_COMPRESSED_EXECUTION: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static ENABLE_LATE_MATERIALIZATION: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static ENABLE_NATIVE_COPY: GucSetting<bool> = GucSetting::<bool>::new(true);
 
 /// Above the cost of a look-up by key, and about that of a Seq Scan of a thousand rows.
 pub static SCAN_SETUP_COST: GucSetting<f64> = GucSetting::<f64>::new(10.0);
@@ -51,6 +52,11 @@ pub fn define() {
         c"pgcolumnar.enable_late_materialization",
         c"Enables decoding a column only for the rows that need it.",
         &ENABLE_LATE_MATERIALIZATION,
+    );
+    define_switch(
+        c"pgcolumnar.enable_native_copy",
+        c"Enables parsing the input of COPY FROM on helper threads.",
+        &ENABLE_NATIVE_COPY,
     );
     GucRegistry::define_float_guc(
         c"pgcolumnar.scan_setup_cost",

@@ -3,6 +3,9 @@
 pub mod am;
 pub mod bitmap;
 pub mod callbacks;
+pub mod copy;
+#[cfg(not(pg_since = "14"))]
+mod copy13;
 #[cfg(pg_since = "15")]
 mod decoding;
 pub mod expr;

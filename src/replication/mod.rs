@@ -38,15 +38,27 @@ pub fn register_if_preloaded() {
 /// Call it once the change has been made. A speculative insertion is made when it is confirmed.
 #[inline]
 pub fn publish(table: Table, change: Change) {
-    if compat::replication::is_wal_decodable() {
+    if is_decodable(table) {
         log_or_refuse(table, change);
     }
 }
 
+/// Whether `publish` would do anything with a new row.
+pub fn needs_inserted_rows(table: Table) -> bool {
+    // SAFETY: the relation is open.
+    is_decodable(table)
+        && (HAS_MANAGER.load(Ordering::Relaxed)
+            || unsafe { compat::replication::published_actions(table.relation()) }.pubinsert)
+}
+
+#[inline]
+fn is_decodable(table: Table) -> bool {
+    compat::replication::is_wal_decodable()
+        && table.needs_wal()
+        && table.class().relrewrite == pg_sys::InvalidOid
+}
+
 fn log_or_refuse(table: Table, change: Change) {
-    if !table.needs_wal() || table.class().relrewrite != pg_sys::InvalidOid {
-        return;
-    }
     if HAS_MANAGER.load(Ordering::Relaxed) {
         // SAFETY: nothing that is allocated for the record outlives it.
         unsafe { PgMemoryContexts::new("pgcolumnar change").switch_to(|_| log(table, change)) };

@@ -101,11 +101,8 @@ impl Table {
     #[cold]
     pub fn failed(self, block: u32, error: pgcolumnar_format::Error) -> ! {
         match error {
-            pgcolumnar_format::Error::OutOfMemory => {
-                fail(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, error.to_string())
-            }
-            pgcolumnar_format::Error::TooLarge => {
-                fail(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, error.to_string())
+            pgcolumnar_format::Error::OutOfMemory | pgcolumnar_format::Error::TooLarge => {
+                match fail_to_buffer::<std::convert::Infallible>(error) {}
             }
             _ => self.damaged(block, error),
         }
@@ -129,6 +126,17 @@ pub unsafe fn needs_wal(relation: pg_sys::Relation) -> bool {
 #[cold]
 pub fn fail(code: PgSqlErrorCode, message: impl Into<String>) -> ! {
     raise(ErrorReport::new(code, message.into(), "pgcolumnar"))
+}
+
+/// Reports why values could not be held in memory. It never returns, and so fits any result.
+#[cold]
+pub fn fail_to_buffer<T>(error: pgcolumnar_format::Error) -> T {
+    match error {
+        pgcolumnar_format::Error::TooLarge => {
+            fail(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, error.to_string())
+        }
+        _ => fail(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, error.to_string()),
+    }
 }
 
 #[cold]

@@ -18,6 +18,8 @@ pub struct ColumnType {
 }
 
 impl ColumnType {
+    pub const C_STRING: Self = Self { type_oid: pg_sys::CSTRINGOID, length: -2, is_by_value: false };
+
     pub fn of(attribute: &pg_sys::FormData_pg_attribute) -> Self {
         Self { type_oid: attribute.atttypid, length: attribute.attlen, is_by_value: attribute.attbyval }
     }

@@ -34,7 +34,7 @@ mod value;
 mod wire;
 mod write;
 
-pub use buffer::ColumnBuffer;
+pub use buffer::{ColumnBuffer, InputColumn};
 pub use chunk::{Chunk, Element};
 pub use codec::Codec;
 pub use cursor::{ColumnCursor, SegmentSource};

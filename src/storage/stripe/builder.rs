@@ -9,6 +9,13 @@ use crate::storage::table::Table;
 use crate::storage::values::{ColumnType, Datums};
 use crate::storage::xid::Origin;
 
+/// The values of one attribute, from some row of a buffer on.
+#[derive(Clone, Copy)]
+pub struct ColumnPart<'a> {
+    pub values: &'a ColumnBuffer,
+    pub first_row: usize,
+}
+
 pub struct StripeBuilder {
     /// A hidden column stays empty until a row departs from the first one's pattern.
     pub(super) columns: Vec<ColumnBuffer>,
@@ -123,6 +130,32 @@ impl StripeBuilder {
             pushed.unwrap_or_else(|error| table.failed(0, error));
         }
         self.size_bytes += size_bytes;
+    }
+
+    /// Adds `rows` of the parts, numbered from `first_number` on. All rows must have the one origin.
+    pub fn push_columns(
+        &mut self,
+        table: Table,
+        first_number: u64,
+        origin: Origin,
+        parts: &[Option<ColumnPart>],
+        rows: Range<usize>,
+    ) {
+        self.begin_row(table, first_number, origin);
+        assert!(self.columns[..HIDDEN_COLUMN_COUNT].iter().all(ColumnBuffer::is_empty));
+        self.rows.end += rows.len() as u64 - 1;
+        self.row_count += rows.len() - 1;
+        for (column, part) in self.columns[HIDDEN_COLUMN_COUNT..].iter_mut().zip(parts) {
+            let size_before = column.size_bytes();
+            let pushed = match *part {
+                Some(ColumnPart { values, first_row }) => {
+                    column.extend_from(values, first_row + rows.start..first_row + rows.end)
+                }
+                None => rows.clone().try_for_each(|_| column.push(Value::Null)),
+            };
+            pushed.unwrap_or_else(|error| table.failed(0, error));
+            self.size_bytes += column.size_bytes() - size_before;
+        }
     }
 }
 

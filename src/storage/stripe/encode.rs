@@ -1,113 +1,81 @@
 //! Encodes a stripe's columns on helper threads, and writes it to pages.
-//!
-//! The helpers own what they work on, so an abort need not wait for them: it only tells them to stop.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use pgcolumnar_format::{EncodeOptions, EncodedColumn, Error, encode_column};
-use pgrx::PgSqlErrorCode;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::StripeBuilder;
 use super::layout::{ColumnEntry, EXTENT_LIMIT, HIDDEN_COLUMN_COUNT, Header, Status, StoredExtent};
-use crate::budget::Budget;
+use crate::crew::{Crew, Task};
 use crate::storage::change::Change;
 use crate::storage::directory::StripeAddress;
 use crate::storage::meta::random_id;
 use crate::storage::page::{BODY_SIZE, Page, PageImage, PageKind};
 use crate::storage::space;
-use crate::storage::table::{Table, fail};
+use crate::storage::table::Table;
 use crate::storage::values::ColumnType;
 
 /// Less than this is encoded faster than a thread starts.
 const BYTES_PER_HELPER: usize = 256 << 10;
 
-struct Job {
-    builder: StripeBuilder,
+pub struct Encoding {
+    builder: Arc<StripeBuilder>,
     options: EncodeOptions,
-    /// The columns to encode, the largest first so that the threads finish together.
-    queue: Vec<usize>,
-    next: AtomicUsize,
-    encoded: Vec<OnceLock<Result<EncodedColumn, Error>>>,
+    /// The largest column is first, so that the threads finish together.
+    tasks: VecDeque<(usize, Task<Result<EncodedColumn, Error>>)>,
+    /// `None` for a hidden column that is not stored.
+    encoded: Vec<Option<EncodedColumn>>,
 }
-
-impl Job {
-    /// Returns false once no column is left.
-    fn encode_next(&self) -> bool {
-        let Some(&column) = self.queue.get(self.next.fetch_add(1, Ordering::Relaxed)) else { return false };
-        self.encoded[column].get_or_init(|| encode_column(&self.builder.columns[column], &self.options));
-        true
-    }
-}
-
-/// Stops the helpers when dropped.
-struct Crew {
-    job: Arc<Job>,
-    helpers: Vec<JoinHandle<()>>,
-    budget: Option<Budget>,
-}
-
-impl Drop for Crew {
-    fn drop(&mut self) {
-        self.job.next.store(self.job.queue.len(), Ordering::Relaxed);
-    }
-}
-
-pub struct Encoding(Crew);
 
 impl Encoding {
     pub fn new(builder: StripeBuilder, options: EncodeOptions) -> Self {
-        let columns = &builder.columns;
-        let mut queue: Vec<_> = (0..columns.len()).filter(|&column| !columns[column].is_empty()).collect();
-        queue.sort_by_key(|&column| std::cmp::Reverse(columns[column].size_bytes()));
-        let encoded = columns.iter().map(|_| OnceLock::new()).collect();
-        let job = Arc::new(Job { builder, options, queue, next: AtomicUsize::new(0), encoded });
-        Self(Crew { job, helpers: Vec::new(), budget: None })
+        let encoded = builder.columns.iter().map(|_| None).collect();
+        Self { builder: Arc::new(builder), options, tasks: VecDeque::new(), encoded }
     }
 
     /// Returns at once, so that the caller can collect the next stripe's rows meanwhile.
     pub fn start_helpers(&mut self) -> &mut Self {
-        let crew = &mut self.0;
-        let wanted = crew.job.queue.len().min(crew.job.builder.size_bytes() / BYTES_PER_HELPER);
-        let budget = crew.budget.insert(Budget::acquire(wanted + 1));
-        // What a thread that fails to start would have done is left to the backend.
-        crew.helpers.extend((0..budget.helper_count()).map_while(|_| {
-            let job = crew.job.clone();
-            pgcolumnar_engine::spawn_helper(move || while job.encode_next() {}).ok()
-        }));
+        let (columns, crew) = (&self.builder.columns, Crew::get());
+        let mut missing: Vec<_> = (0..columns.len())
+            .filter(|&column| !columns[column].is_empty() && self.encoded[column].is_none())
+            .collect();
+        missing.sort_by_key(|&column| std::cmp::Reverse(columns[column].size_bytes()));
+        self.tasks = (missing.into_iter())
+            .map(|column| {
+                let (builder, options) = (self.builder.clone(), self.options);
+                (column, crew.submit(move || encode_column(&builder.columns[column], &options)))
+            })
+            .collect();
+        crew.hire(crew.queue_len().min(self.builder.size_bytes() / BYTES_PER_HELPER));
         self
     }
 
     pub fn builder(&self) -> &StripeBuilder {
-        &self.0.job.builder
+        &self.builder
+    }
+
+    /// Whether `write` has nothing to wait for.
+    pub fn is_ready(&self) -> bool {
+        self.tasks.iter().all(|(_, task)| task.has_ended())
     }
 
     /// Writes the stripe to new pages, which nothing refers to yet. After an error it can be called again.
     pub fn write(&mut self, table: Table) -> StripeAddress {
-        let crew = &mut self.0;
-        while crew.job.encode_next() {
-            pgrx::check_for_interrupts!();
+        if self.tasks.is_empty() {
+            self.start_helpers();
         }
-        // A helper's panic leaves its column without a result, which is reported below.
-        crew.helpers.drain(..).for_each(|helper| drop(helper.join()));
-        crew.budget = None;
+        // An error drops the tasks, and the next call starts them again.
+        for (column, task) in std::mem::take(&mut self.tasks) {
+            self.encoded[column] = Some(task.finish().unwrap_or_else(|error| table.failed(0, error)));
+        }
 
-        let job = &*crew.job;
-        let mut entries = vec![ColumnEntry::new_zeroed(); job.encoded.len()];
+        let mut entries = vec![ColumnEntry::new_zeroed(); self.encoded.len()];
         let mut size = (size_of::<Header>() + size_of_val(entries.as_slice())) as u64;
         let mut segments = Vec::new();
-        for (column, buffer) in
-            job.builder.columns.iter().enumerate().filter(|(_, buffer)| !buffer.is_empty())
-        {
-            let encoded = match job.encoded[column].get() {
-                Some(Ok(encoded)) => encoded,
-                Some(Err(error)) => table.failed(0, error.clone()),
-                None => {
-                    fail(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, "a helper thread failed to encode a column")
-                }
-            };
+        for (column, (buffer, encoded)) in self.builder.columns.iter().zip(&self.encoded).enumerate() {
+            let Some(encoded) = encoded else { continue };
             let attribute =
                 column.checked_sub(HIDDEN_COLUMN_COUNT).and_then(|index| table.attributes().get(index));
             entries[column] = ColumnEntry {
@@ -121,20 +89,16 @@ impl Encoding {
         }
 
         let header =
-            job.header(&space::allocate(table, size.div_ceil(BODY_SIZE as u64) as u32, EXTENT_LIMIT));
+            self.header(&space::allocate(table, size.div_ceil(BODY_SIZE as u64) as u32, EXTENT_LIMIT));
         write_pages(table, &header, [header.as_bytes(), entries.as_bytes()].into_iter().chain(segments));
         StripeAddress { block: header.extents[0].start.get(), id: header.id.get() }
     }
 
     /// The emptied builder of a written stripe.
     pub fn recycle(self) -> Option<StripeBuilder> {
-        let job = self.0.job.clone();
-        drop(self);
-        Arc::into_inner(job).map(|job| job.builder.recycle())
+        Arc::into_inner(self.builder).map(StripeBuilder::recycle)
     }
-}
 
-impl Job {
     fn header(&self, extents: &[space::Extent]) -> Header {
         let builder = &self.builder;
         let mut header = Header {

@@ -9,7 +9,7 @@ mod status;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 
-pub use builder::{StripeBuilder, push_checked};
+pub use builder::{ColumnPart, StripeBuilder, push_checked};
 pub use encode::Encoding;
 pub use layout::Status;
 use layout::{CMIN_COLUMN, ColumnEntry, HIDDEN_COLUMN_COUNT, Header, ROW_NUMBER_COLUMN, XMIN_COLUMN};

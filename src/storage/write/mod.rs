@@ -12,16 +12,16 @@ use std::mem::ManuallyDrop;
 pub use checks::Action;
 use hashbrown::HashMap;
 use pgrx::pg_sys;
-pub use writer::Expect;
 use writer::Writer;
+pub use writer::{Expect, LARGE_ROW_COUNT};
 
-use super::stripe::StripeBuilder;
+use super::stripe::{ColumnPart, StripeBuilder};
 use super::table::Table;
 use super::values::Datums;
 use super::xid::Origin;
 use super::{fetch, maintain, streak};
 
-/// For the stripes that are filling, in all tables together. One more may be with the helpers.
+/// For the stripes that are filling, in all tables together. As much again may be with the helpers.
 const BUFFER_LIMIT_BYTES: usize = StripeBuilder::SIZE_LIMIT + (32 << 20);
 
 #[derive(Default)]
@@ -46,32 +46,53 @@ fn with_writers<R>(action: impl FnOnce(&mut Writers) -> R) -> R {
 /// Stores a row and returns its number.
 #[inline]
 pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
+    write(table, origin, |writer| {
+        writer.is_update |= matches!(action, Action::Update);
+        writer.insert(table, datums, expect)
+    })
+}
+
+/// Buffers rows whose numbers nobody needs.
+pub fn insert_columns(
+    table: Table,
+    origin: Origin,
+    parts: &[Option<ColumnPart>],
+    row_count: usize,
+    expect: Expect,
+) {
+    write(table, origin, |writer| writer.insert_columns(table, parts, row_count, expect));
+}
+
+/// Gives `action` the table's writer for this command, and keeps all buffers within their limit.
+#[inline]
+fn write<R>(table: Table, origin: Origin, action: impl Fn(&mut Writer) -> R) -> R {
     crate::budget::check_headroom();
     let oid = table.oid();
-    let row = with_writers(|writers| {
-        let writer = writers.by_table.entry(oid).or_insert_with(|| Writer::new(origin));
-        if writer.origin != origin {
-            return None;
+    loop {
+        let result = with_writers(|writers| {
+            let writer = writers.by_table.entry(oid).or_insert_with(|| Writer::new(origin));
+            if writer.origin != origin {
+                return None;
+            }
+            let bytes_before = writer.buffered_bytes();
+            let result = action(writer);
+            writers.buffered_bytes =
+                (writers.buffered_bytes + writer.buffered_bytes()).saturating_sub(bytes_before);
+            if writer.is_encoding()
+                && let Some(other) = writers.encoding_table.replace(oid).filter(|&other| other != oid)
+            {
+                writers.with_writer(other, Writer::finish_encoding);
+            }
+            if writers.buffered_bytes > BUFFER_LIMIT_BYTES {
+                writers.make_room();
+            }
+            Some(result)
+        });
+        match result {
+            Some(result) => return result,
+            None => finish_table(table),
         }
-        writer.is_update |= matches!(action, Action::Update);
-        let bytes_before = writer.buffered_bytes();
-        let row = writer.insert(table, datums, expect);
-        writers.buffered_bytes =
-            (writers.buffered_bytes + writer.buffered_bytes()).saturating_sub(bytes_before);
-        if writer.is_encoding()
-            && let Some(other) = writers.encoding_table.replace(oid).filter(|&other| other != oid)
-        {
-            writers.with_writer(other, Writer::finish_encoding);
-        }
-        if writers.buffered_bytes > BUFFER_LIMIT_BYTES {
-            writers.make_room();
-        }
-        Some(row)
-    });
-    row.unwrap_or_else(|| {
-        finish_table(table);
-        insert(table, origin, datums, expect, action)
-    })
+    }
 }
 
 impl Writers {

@@ -2,6 +2,7 @@
 //!
 //! The first few go to the tail. If there are more, they are buffered by column under reserved numbers.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use pgcolumnar_format::{Value, row};
@@ -11,14 +12,14 @@ use crate::api::options::Options;
 use crate::storage::directory::{self, Container, Directory};
 use crate::storage::maintain;
 use crate::storage::meta::{Meta, MetaPage};
-use crate::storage::stripe::{Encoding, StripeBuilder};
+use crate::storage::stripe::{ColumnPart, Encoding, StripeBuilder};
 use crate::storage::table::Table;
 use crate::storage::tail;
 use crate::storage::values::Datums;
 use crate::storage::xid::Origin;
 
 /// A command that writes this many rows or values is taken to be a large one.
-const LARGE_ROW_COUNT: usize = 512;
+pub const LARGE_ROW_COUNT: usize = 512;
 const LARGE_VALUE_COUNT: usize = 4096;
 /// A reservation is at most this many times what the command has written, which bounds the numbers wasted.
 const RESERVATION_GROWTH: usize = 8;
@@ -48,8 +49,8 @@ pub struct Writer {
 struct Buffer {
     options: Options,
     filling: StripeBuilder,
-    /// The stripe before, which helpers encode while this one fills.
-    encoding: Option<Encoding>,
+    /// The stripes before, which helpers encode while this one fills.
+    encodings: VecDeque<Encoding>,
     unused_rows: Range<u64>,
 }
 
@@ -73,7 +74,7 @@ impl Writer {
     }
 
     pub fn is_encoding(&self) -> bool {
-        self.buffer.as_ref().is_some_and(|buffer| buffer.encoding.is_some())
+        self.buffer.as_ref().is_some_and(|buffer| !buffer.encodings.is_empty())
     }
 
     pub fn has_buffer(&self) -> bool {
@@ -82,8 +83,8 @@ impl Writer {
 
     pub fn buffered_row(&self, row: u64) -> Option<(&StripeBuilder, usize)> {
         let buffer = self.buffer.as_ref()?;
-        let builders = [Some(&buffer.filling), buffer.encoding.as_ref().map(Encoding::builder)];
-        let builder = builders.into_iter().flatten().find(|builder| builder.rows().contains(&row))?;
+        let mut builders = buffer.encodings.iter().map(Encoding::builder).chain([&buffer.filling]);
+        let builder = builders.find(|builder| builder.rows().contains(&row))?;
         Some((builder, (row - builder.rows().start) as usize))
     }
 
@@ -101,16 +102,38 @@ impl Writer {
             }
         };
         self.row_count += 1;
-        let stored_origin = if matches!(expect, Expect::Load { is_frozen: true }) {
-            self.origin.frozen()
-        } else {
-            self.origin
-        };
+        let stored_origin = self.stored_origin(expect);
         if is_large && *self.may_buffer.get_or_insert_with(|| !super::checks::has_index_reading_rows(table)) {
             self.insert_buffered(table, stored_origin, datums)
         } else {
             self.insert_directly(table, stored_origin, datums)
         }
+    }
+
+    pub fn insert_columns(
+        &mut self,
+        table: Table,
+        parts: &[Option<ColumnPart>],
+        row_count: usize,
+        expect: Expect,
+    ) {
+        let stored_origin = self.stored_origin(expect);
+        self.row_count += row_count;
+        let mut done = 0;
+        while done < row_count {
+            let buffer = self.buffer_with_room(table);
+            let numbers = &mut buffer.unused_rows;
+            let count = (row_count - done).min((numbers.end - numbers.start) as usize);
+            let count = count.min(buffer.options.stripe_row_limit - buffer.filling.row_count());
+            buffer.filling.push_columns(table, numbers.start, stored_origin, parts, done..done + count);
+            numbers.start += count as u64;
+            done += count;
+        }
+    }
+
+    #[inline]
+    fn stored_origin(&self, expect: Expect) -> Origin {
+        if matches!(expect, Expect::Load { is_frozen: true }) { self.origin.frozen() } else { self.origin }
     }
 
     fn insert_directly(&mut self, table: Table, stored_origin: Origin, datums: Datums) -> u64 {
@@ -140,10 +163,21 @@ impl Writer {
 
     #[inline]
     fn insert_buffered(&mut self, table: Table, stored_origin: Origin, datums: Datums) -> u64 {
+        let buffer = self.buffer_with_room(table);
+        let row = buffer.unused_rows.start;
+        buffer.filling.begin_row(table, row, stored_origin);
+        buffer.filling.push_datums(table, datums);
+        buffer.unused_rows.start += 1;
+        row
+    }
+
+    /// The buffer, with a number and a place for at least one more row.
+    #[inline]
+    fn buffer_with_room(&mut self, table: Table) -> &mut Buffer {
         let buffer = self.buffer.get_or_insert_with(|| Buffer {
             options: Options::of(table),
             filling: StripeBuilder::new(table),
-            encoding: None,
+            encodings: VecDeque::new(),
             unused_rows: 0..0,
         });
         if buffer.filling.is_full(buffer.options.stripe_row_limit) {
@@ -159,18 +193,12 @@ impl Writer {
             }
             buffer.unused_rows = reserved;
         }
-        let row = buffer.unused_rows.start;
-        buffer.filling.begin_row(table, row, stored_origin);
-        buffer.filling.push_datums(table, datums);
-        buffer.unused_rows.start += 1;
-        row
+        buffer
     }
 
-    /// Writes the stripe that is being encoded, if there is one.
+    /// Writes the stripes that are being encoded.
     pub fn finish_encoding(&mut self, table: Table) {
-        let Some(buffer) = &mut self.buffer else { return };
-        if let Some(meta) = buffer.publish(table) {
-            buffer.encoding = None;
+        while let Some(meta) = self.buffer.as_mut().and_then(|buffer| buffer.publish_oldest(table)) {
             self.note_growth(&meta);
         }
     }
@@ -197,17 +225,30 @@ impl Writer {
 }
 
 impl Buffer {
-    /// Hands the filled rows to the helpers.
+    /// Hands the filled rows to the helpers, who then have work while the stripes before are written.
     fn seal(&mut self, table: Table) {
-        self.publish(table);
-        let empty =
-            self.encoding.take().and_then(Encoding::recycle).unwrap_or_else(|| self.filling.emptied());
+        let empty = self.filling.emptied();
         let filled = std::mem::replace(&mut self.filling, empty);
-        self.encoding.insert(Encoding::new(filled, self.options.encode)).start_helpers();
+        self.encodings.push_back_mut(Encoding::new(filled, self.options.encode)).start_helpers();
+        while self.encodings.len() > 1 && (self.encodings[0].is_ready() || self.has_backlog()) {
+            self.publish_oldest(table);
+        }
     }
 
-    fn publish(&mut self, table: Table) -> Option<Meta> {
-        self.encoding.as_mut().map(|encoding| publish(table, encoding))
+    /// Stripes of few columns need several at a time to occupy many threads.
+    fn has_backlog(&self) -> bool {
+        let size_bytes: usize = self.encodings.iter().map(|encoding| encoding.builder().size_bytes()).sum();
+        size_bytes > StripeBuilder::SIZE_LIMIT || self.encodings.len() > crate::budget::thread_limit()
+    }
+
+    fn publish_oldest(&mut self, table: Table) -> Option<Meta> {
+        let meta = publish(table, self.encodings.front_mut()?);
+        if let Some(recycled) = self.encodings.pop_front()?.recycle()
+            && self.filling.row_count() == 0
+        {
+            self.filling = recycled;
+        }
+        Some(meta)
     }
 }
 

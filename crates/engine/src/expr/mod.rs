@@ -27,6 +27,7 @@ pub use bounds::ColumnBounds;
 pub use encoding::Encoding;
 pub use evaluator::{Batch, Evaluator, Host};
 pub use function::{CaseMap, Field, Function, Shared, TextFunction, TimeFunction};
+pub use kernels::calendar;
 pub use kernels::key::write_key;
 pub use key::{Key, Restore};
 pub use like::LikePattern;

@@ -1,7 +1,7 @@
 //! The loops that compute functions and comparisons.
 
 mod arithmetic;
-mod calendar;
+pub mod calendar;
 mod cast;
 mod compare;
 mod interval;

@@ -1,0 +1,31 @@
+"""Random COPY statements against heap. SEED picks the first case, and COPY_CASES how many there are."""
+
+import os
+from random import Random
+
+import pytest
+import random_copy
+
+from harness.copies import compare_copy, compare_rows
+
+FIRST_SEED = int(os.environ.get("SEED", "0"))
+CASE_COUNT = int(os.environ.get("COPY_CASES", "200"))
+
+
+def test_random_copies(twins):
+    twins.run(random_copy.DOMAIN, random_copy.TRIGGER)
+    major = twins.heap.info.server_version // 10000
+    native_count = failed_count = 0
+    for seed in range(FIRST_SEED, FIRST_SEED + CASE_COUNT):
+        case, random = random_copy.make_case(seed, major), Random(seed)
+        route = random.choice(["stdin", "stdin", "file", "file", "program"])
+        try:
+            twins.run(";".join(["DROP TABLE IF EXISTS t", *case.statements]))
+            copied = compare_copy(twins, case.copy, case.data, route, random.choice([61, 8192, 1 << 20]))
+            compare_rows(twins)
+        except AssertionError as difference:
+            pytest.fail(f"SEED={seed}\n{case.statements}\n{case.copy}\n{difference}", pytrace=False)
+        native_count += copied.native_line_count > 0
+        failed_count += copied.error is not None
+    print(f"{CASE_COUNT} cases: {native_count} parsed natively, {failed_count} failed alike")
+    assert CASE_COUNT < 100 or min(native_count, failed_count) > CASE_COUNT / 5
