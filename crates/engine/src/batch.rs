@@ -90,9 +90,7 @@ pub(crate) fn keep_passed(rows: &mut Bitmap, first: usize, passed: &Bitmap) {
         *rows &= *passed;
         return;
     }
-    let mut position = first;
-    *rows = rows.filter(|_| {
-        position += 1;
-        passed.contains(position - 1)
-    });
+    let word = |index: usize| u128::from(passed.0.get(first / 64 + index).copied().unwrap_or(0));
+    let shifted = std::array::from_fn(|index| ((word(index + 1) << 64 | word(index)) >> (first % 64)) as u64);
+    rows.0 = pgcolumnar_format::deposit_bits(shifted, rows.0);
 }

@@ -71,7 +71,8 @@ pub struct Join {
 
 /// An equality between the sides, which NULL never meets. Neither expression is volatile.
 ///
-/// Both have one type, other than `OtherBytes`; but integers may differ in width, and `numeric`s in scale.
+/// Both have one type, other than `OtherBytes`; but integers may differ in width, `numeric`s in scale,
+/// and `char(n)`s in length.
 #[derive(Clone, Debug)]
 pub struct JoinKey {
     /// Over the columns of the probe side alone.
@@ -192,7 +193,17 @@ impl Plan {
             Self::Filter { input, .. } | Self::TopN { input, .. } | Self::Limit { input, .. } => {
                 input.column_types()
             }
-            Self::Union(inputs) => inputs[0].column_types(),
+            Self::Union(inputs) => {
+                let mut types = inputs[0].column_types();
+                for (column, other) in
+                    inputs[1..].iter().flat_map(|input| input.column_types().into_iter().enumerate())
+                {
+                    if types[column] != other {
+                        types[column] = other.unconstrained();
+                    }
+                }
+                types
+            }
         }
     }
 }

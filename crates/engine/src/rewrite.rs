@@ -108,9 +108,9 @@ fn join(join: Join) -> Plan {
 }
 
 fn comparable_keys(JoinKey { probe, build }: JoinKey) -> (Expr, Expr) {
-    let has_two_scales = probe.ty.is_numeric() && probe.ty != build.ty;
-    let key = |key: Expr| match has_two_scales {
-        true => Expr { ty: LogicalType::NUMERIC, op: Operator::Coalesce, args: vec![key] }.key().expr,
+    let has_two_modifiers = probe.ty != build.ty && !probe.ty.is_integer();
+    let key = |key: Expr| match has_two_modifiers {
+        true => Expr { ty: key.ty.unconstrained(), op: Operator::Coalesce, args: vec![key] }.key().expr,
         false => key.key().expr,
     };
     (key(probe), key(build))

@@ -42,6 +42,7 @@ pub use dictionary::{Dictionary, Entries};
 pub use encoding::{Encoding, EncodingSet};
 pub use error::Error;
 pub use head::{ColumnHead, Representation};
+pub use kernel::bitmap::deposit_bits;
 pub use mask::RowMask;
 pub use statistics::{Bounds, Statistics};
 pub use stream::Shape;

@@ -25,7 +25,10 @@ pub fn comparison(name: &str) -> Option<Comparison> {
 }
 
 pub(super) fn are_alike(left: LogicalType, right: LogicalType) -> bool {
-    left == right || left.is_integer() && right.is_integer() || left.is_numeric() && right.is_numeric()
+    left == right
+        || left.is_integer() && right.is_integer()
+        || left.is_numeric() && right.is_numeric()
+        || left.is_char() && right.is_char()
 }
 
 /// Whether the engine can test two arguments for their built-in equality just as they are.

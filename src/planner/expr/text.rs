@@ -22,10 +22,10 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
     let bytewise = |function| Function::Text(function, Encoding::SingleByte);
     let is_jsonb = || site.arg_nodes[0].type_oid() == pg_sys::JSONBOID;
     match (site.name, &types[..]) {
-        ("octet_length", [Text | Char | Binary]) | ("length", [Binary]) => {
+        ("octet_length", [Text | Char { .. } | Binary]) | ("length", [Binary]) => {
             site.total(bytewise(TextFunction::Length))
         }
-        ("text", [Char]) => Some(site.args[0].clone().unpadded()),
+        ("text", [Char { .. }]) => Some(site.args[0].clone().unpadded()),
         ("||", [Text, Text] | [Binary, Binary]) => site.call(bytewise(TextFunction::Concatenate)),
         ("substr" | "substring", [Binary, Int32] | [Binary, Int32, Int32]) => {
             site.call(bytewise(TextFunction::Substring))
@@ -41,7 +41,7 @@ pub fn translate(site: &Site<'_>) -> Option<Expr> {
             site.call_with(bytewise(TextFunction::JsonPath(steps)), &[0])
         }),
         ("concat", _) if types.len() <= MAX_CONCATENATED => concatenate(site),
-        (_, [Text | Char, ..]) => by_characters(site, database_encoding()?),
+        (_, [Text | Char { .. }, ..]) => by_characters(site, database_encoding()?),
         _ => None,
     }
 }
@@ -51,7 +51,7 @@ fn by_characters(site: &Site<'_>, encoding: Encoding) -> Option<Expr> {
     let trim = |start, end| site.total(function(TextFunction::Trim { start, end }));
     match (site.name, &site.types()[..]) {
         ("length" | "char_length" | "character_length", [ty]) => {
-            let text = if *ty == Char { site.args[0].clone().unpadded() } else { site.args[0].clone() };
+            let text = if ty.is_char() { site.args[0].clone().unpadded() } else { site.args[0].clone() };
             Some(Expr::total_call(function(TextFunction::Length), Int32, vec![text]))
         }
         ("substr" | "substring", [Text, Int32] | [Text, Int32, Int32]) => {

@@ -273,8 +273,8 @@ fn native(site: &Site<'_>) -> Option<Expr> {
 
 /// The same value under another type, if the engine holds the two alike.
 fn relabel(value: &Expr, ty: LogicalType) -> Option<Expr> {
-    let is_text = |ty| matches!(ty, LogicalType::Text | LogicalType::Char);
-    if value.ty == ty || value.ty.is_numeric() && ty.is_numeric() {
+    let is_text = |ty| matches!(ty, LogicalType::Text | LogicalType::Char { .. });
+    if value.ty == ty || value.ty.is_numeric() && ty.is_numeric() || value.ty.is_char() && ty.is_char() {
         Some(value.clone())
     } else if let Some(constant) = value.as_constant() {
         Some(Expr::constant(constant.clone(), ty))

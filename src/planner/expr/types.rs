@@ -31,7 +31,10 @@ pub fn logical_type(type_oid: Oid, mut modifier: i32) -> LogicalType {
         pg_sys::TIMESTAMPTZOID => LogicalType::TimestampTz,
         pg_sys::NUMERICOID => numeric_limits(modifier.into()).map_or(LogicalType::NUMERIC, limited_numeric),
         pg_sys::TEXTOID | pg_sys::VARCHAROID => LogicalType::Text,
-        pg_sys::BPCHAROID => LogicalType::Char,
+        pg_sys::BPCHAROID => {
+            let length = u16::try_from(modifier.saturating_sub(pg_sys::VARHDRSZ as i32)).ok();
+            LogicalType::Char { length }
+        }
         pg_sys::BYTEAOID | pg_sys::UUIDOID => LogicalType::Binary,
         pg_sys::INTERVALOID => LogicalType::Interval,
         // SAFETY: as above.
@@ -79,7 +82,7 @@ pub fn can_join(operator: Oid, types: [Oid; 2], collation: Oid) -> bool {
 pub(super) fn has_equality(ty: LogicalType, collation: Oid) -> bool {
     match ty {
         LogicalType::OtherBytes => false,
-        LogicalType::Text | LogicalType::Char => is_deterministic(collation),
+        LogicalType::Text | LogicalType::Char { .. } => is_deterministic(collation),
         _ => true,
     }
 }
@@ -103,7 +106,7 @@ pub fn ordering(type_oid: Oid, operator: Oid, collation: Oid) -> Option<Ordering
 pub(super) fn order_of(ty: LogicalType, collation: Oid) -> Option<Collation> {
     match ty {
         LogicalType::OtherWord | LogicalType::OtherBytes => None,
-        LogicalType::Text | LogicalType::Char => text_order(collation),
+        LogicalType::Text | LogicalType::Char { .. } => text_order(collation),
         _ => Some(Collation::Bytewise),
     }
 }

@@ -153,7 +153,7 @@ fn is_total_function(function: Oid, arguments: &[Expression]) -> bool {
     let name = builtin_name(function, pg_sys::get_func_name);
     let is_widening = match (name, arguments.len(), argument_type(arguments)) {
         ("numeric" | "float8" | "int8", 1, ty) => ty.is_integer(),
-        ("int4", 1, LogicalType::Int16) | ("text", 1, LogicalType::Char) => true,
+        ("int4", 1, LogicalType::Int16) | ("text", 1, LogicalType::Char { .. }) => true,
         _ => false,
     };
     // SAFETY: catalog look-ups of a function that exists.

@@ -35,7 +35,9 @@ impl Expr {
             LogicalType::Numeric { .. } | LogicalType::Interval => {
                 Key { expr: to_key(LogicalType::Binary), restore: Restore::AnyValue }
             }
-            LogicalType::Char => Key { expr: self.clone().unpadded(), restore: Restore::AnyValue },
+            LogicalType::Char { length: None } => {
+                Key { expr: self.clone().unpadded(), restore: Restore::AnyValue }
+            }
             _ => Key { expr: self.clone(), restore: Restore::Same },
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use crate::expr::{Comparison, Expr, Operator};
-use crate::vector::{LogicalType, Scalar};
+use crate::vector::{LogicalType, Scalar, trim_padding};
 
 pub type Interval = (Bound<Scalar>, Bound<Scalar>);
 
@@ -46,7 +46,7 @@ impl Predicate {
     fn when(expression: &Expr, outcome: bool) -> Self {
         let parts = || expression.args.iter().map(|argument| Self::when(argument, outcome)).collect();
         let within = |column: &Expr, intervals, is_negated: bool| match column.as_column() {
-            Some(index) if is_comparable(column.ty) => Self::Within(Within {
+            Some(index) if is_comparable(column.ty) || column.ty.is_char() => Self::Within(Within {
                 column: index,
                 ty: column.ty,
                 intervals,
@@ -66,6 +66,18 @@ impl Predicate {
             (Operator::And | Operator::Or, _) => Self::Or(parts()),
             (Operator::IsNull, [argument]) => {
                 argument.as_column().map_or(Self::Unknown, |column| Self::IsNull { column, is_null: outcome })
+            }
+            (Operator::In(values), [column]) if column.ty.is_char() => {
+                let points = values.iter().map(|value| Some(point(&padded(value, column.ty)?)));
+                points.collect::<Option<_>>().map_or(Self::Unknown, |points| within(column, points, false))
+            }
+            (Operator::Compare(comparison, _), [column, constant]) if column.ty.is_char() => {
+                match constant.as_constant().and_then(|value| padded(value, column.ty)) {
+                    Some(value) if comparison.is_equality() => {
+                        within(column, vec![point(&value)], *comparison == Comparison::NotEqual)
+                    }
+                    _ => Self::Unknown,
+                }
             }
             (Operator::In(values), [column]) => within(column, values.iter().map(point).collect(), false),
             (Operator::Compare(comparison, collation), [column, constant]) => {
@@ -99,6 +111,14 @@ impl Predicate {
 
 fn is_comparable(ty: LogicalType) -> bool {
     ty.has_bitwise_equality() || ty.is_float() || ty.is_numeric()
+}
+
+/// The bytes that a `char(n)` equal to `value` has, if its characters can be counted in any encoding.
+fn padded(value: &Scalar, ty: LogicalType) -> Option<Scalar> {
+    let (Scalar::Bytes(bytes), LogicalType::Char { length: Some(length) }) = (value, ty) else { return None };
+    let mut bytes = Some(trim_padding(bytes)).filter(|bytes| bytes.is_ascii())?.to_vec();
+    bytes.resize(bytes.len().max(length.into()), b' ');
+    Some(Scalar::Bytes(bytes.into()))
 }
 
 fn starting_with(prefix: &[u8]) -> Interval {

@@ -64,7 +64,7 @@ pub fn compare(ty: LogicalType, collation: &Collation, left: Value<'_>, right: V
 #[inline]
 pub fn compare_bytes(ty: LogicalType, collation: &Collation, left: &[u8], right: &[u8]) -> Ordering {
     match ty {
-        LogicalType::Char => collation.compare(trim_padding(left), trim_padding(right)),
+        LogicalType::Char { .. } => collation.compare(trim_padding(left), trim_padding(right)),
         LogicalType::Numeric { .. } => NumericParts::of(left).compare(&NumericParts::of(right)),
         LogicalType::Interval => {
             let span = |bytes| Interval::from_bytes(bytes).map(Interval::span);

@@ -33,7 +33,10 @@ pub enum LogicalType {
     /// `text` and `varchar`.
     Text,
     /// `char(n)`, whose trailing spaces do not count in comparisons.
-    Char,
+    Char {
+        /// Set when every value is padded to this many characters, so that equal values are identical.
+        length: Option<u16>,
+    },
     /// `bytea` and `uuid`, which compare as bytes.
     Binary,
     /// The 16 bytes of an [`Interval`].
@@ -66,6 +69,19 @@ impl LogicalType {
 
     pub fn is_numeric(self) -> bool {
         matches!(self, Self::Numeric { .. })
+    }
+
+    pub fn is_char(self) -> bool {
+        matches!(self, Self::Char { .. })
+    }
+
+    /// The type without what it promises of a scale or a length.
+    pub fn unconstrained(self) -> Self {
+        match self {
+            Self::Numeric { .. } => Self::NUMERIC,
+            Self::Char { .. } => Self::Char { length: None },
+            other => other,
+        }
     }
 
     /// Whether equal values are always identical, unlike 0 and -0, or 1.0 and 1.00.

@@ -148,6 +148,14 @@ pub fn deposit(source: &Bitmap, targets: &Bitmap) -> Bitmap {
     })
 }
 
+/// [`deposit`] for other crates.
+pub fn deposit_bits(
+    source: [u64; VECTOR_SIZE / 64],
+    targets: [u64; VECTOR_SIZE / 64],
+) -> [u64; VECTOR_SIZE / 64] {
+    deposit(&Bitmap(source), &Bitmap(targets)).0
+}
+
 #[inline(always)]
 fn deposit_with(source: &Bitmap, targets: &Bitmap, deposit_word: impl Fn(u64, u64) -> u64) -> Bitmap {
     let mut out = EMPTY;

@@ -194,7 +194,7 @@ impl BytesChoice {
             }
             let wins = match compare_bytes(self.ty, &self.collation, value, old) {
                 // Of equal values that look different, PostgreSQL keeps the later, except for `char(n)`.
-                Ordering::Equal => self.ty != LogicalType::Char,
+                Ordering::Equal => !self.ty.is_char(),
                 ordering => ordering.is_lt() == (self.rule == Rule::Least),
             };
             if !wins {

@@ -89,7 +89,10 @@ impl DecimalSum {
     fn note_scale(&mut self, rows: Rows<'_>, words: &[i64; BATCH_ROWS], scale: u16) {
         let scales = &mut self.display_scales;
         let is_known = scale == 0 || scales.len() <= BATCH_ROWS && scales.iter().all(|&own| own >= scale);
-        if !is_known {
+        if !is_known && self.excess.is_empty() {
+            // No group has a greater scale, and rows of one group need not wait for each other's stores.
+            rows.fold(scales, words, |_, _| scale);
+        } else if !is_known {
             rows.fold(scales, words, |own, _| own.max(scale));
         }
     }

@@ -72,7 +72,7 @@ pub fn write_key(ty: LogicalType, bytes: &[u8], key: &mut Vec<u8>) {
         LogicalType::Interval => {
             key.extend(Interval::from_bytes(bytes).unwrap_or_default().span().to_le_bytes())
         }
-        LogicalType::Char => key.extend_from_slice(trim_padding(bytes)),
+        LogicalType::Char { .. } => key.extend_from_slice(trim_padding(bytes)),
         _ => key.extend_from_slice(bytes),
     }
 }
