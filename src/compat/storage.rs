@@ -234,6 +234,37 @@ macro_rules! count {
     };
 }
 
+/// Pins a block if it is in the shared buffer `guess`, which spares the search for it. Any number will do.
+#[inline]
+pub unsafe fn pin_if_in(relation: Relation, block: u32, guess: pg_sys::Buffer) -> bool {
+    /// Such a pin does not count as a use, so a buffer that nears eviction is pinned the usual way.
+    const LEAST_USAGE_COUNT: u64 = 2;
+    // SAFETY: see the module. The number is checked, and what is read without a lock is only a hint.
+    let is_pinned = unsafe {
+        (1..=pg_sys::NBuffers).contains(&guess)
+            && {
+                let descriptor = &raw const (*pg_sys::BufferDescriptors.add(guess as usize - 1)).bufferdesc;
+                let state = cfg_select! {
+                    pg_since = "19" => (&raw const (*descriptor).state.value).read_volatile(),
+                    _ => u64::from((&raw const (*descriptor).state.value).read_volatile()),
+                };
+                let is_likely = (&raw const (*descriptor).tag.blockNum).read_volatile() == block
+                    && state >> pg_sys::BUF_USAGECOUNT_SHIFT & 0xF >= LEAST_USAGE_COUNT;
+                is_likely
+                    && cfg_select! {
+                        pg_since = "16" => pg_sys::ReadRecentBuffer((*relation).rd_locator, ForkNumber::MAIN_FORKNUM, block, guess),
+                        pg_since = "14" => pg_sys::ReadRecentBuffer((*relation).rd_node, ForkNumber::MAIN_FORKNUM, block, guess),
+                        _ => false,
+                    }
+            }
+    };
+    if is_pinned {
+        count!(relation, blocks_fetched, t_blocks_fetched, 1);
+        count!(relation, blocks_hit, t_blocks_hit, 1);
+    }
+    is_pinned
+}
+
 pub unsafe fn count_scan(relation: Relation) {
     count!(relation, numscans, t_numscans, 1);
 }

@@ -2,6 +2,7 @@
 //!
 //! Every page has PostgreSQL's standard header, then a tag that says what it is, then a body.
 
+use std::cell::Cell;
 use std::ptr::{NonNull, null_mut};
 
 use pgrx::pg_sys;
@@ -93,6 +94,30 @@ impl Page {
         let mut page = unsafe { Self::lock_pinned(table, block, buffer, access) };
         page.owns_pin = true;
         page
+    }
+
+    /// As [`Self::open`], for reading one of many neighbours, which tend to be neighbours in the pool too.
+    #[inline]
+    pub fn open_in_sequence(table: Table, block: u32, tag: Tag) -> Self {
+        thread_local! {
+            /// The last such page's buffer number less its block number.
+            static DISTANCE: Cell<i32> = const { Cell::new(0) };
+        }
+        let guess = DISTANCE.get().wrapping_add_unsigned(block);
+        // SAFETY: the relation is open, and the pin passes to the page.
+        let mut page = unsafe {
+            let is_pinned = compat::storage::pin_if_in(table.relation(), block, guess);
+            let buffer =
+                if is_pinned { guess } else { pin(table, block, pg_sys::ReadBufferMode::RBM_NORMAL) };
+            Self::lock_pinned(table, block, buffer, Access::Read)
+        };
+        page.owns_pin = true;
+        DISTANCE.set(page.buffer.wrapping_sub_unsigned(block));
+        // The processor's own prefetching stops at the end of each 4 kB.
+        for offset in [PAGE_SIZE / 2, PAGE_SIZE] {
+            pgcolumnar_engine::prefetch(page.bytes.as_ptr().wrapping_byte_add(offset));
+        }
+        page.expect(tag)
     }
 
     /// Locks a page for being overwritten, without reading it from disk.

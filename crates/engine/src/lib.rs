@@ -23,6 +23,7 @@ pub mod vector;
 
 pub use allocator::RecyclingAllocator;
 pub use batch::Batch;
+pub use cpu::prefetch;
 pub use error::Error;
 pub use headroom::secure_headroom;
 pub use helper::{spawn_helper, spawn_scoped_helper};

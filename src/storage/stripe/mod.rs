@@ -124,7 +124,7 @@ impl Stripe {
             pgrx::check_for_interrupts!();
             let block =
                 blocks.next().unwrap_or_else(|| table.damaged(self.address.block, "its stripe ends early"));
-            let page = Page::open(table, block, PageKind::Stripe.owned_by(self.address.id), Access::Read);
+            let page = Page::open_in_sequence(table, block, PageKind::Stripe.owned_by(self.address.id));
             let part_size = size.min(BODY_SIZE - skipped);
             visit(&page.body()[skipped..][..part_size]);
             (size, skipped) = (size - part_size, 0);
