@@ -8,6 +8,7 @@ import re
 
 import pytest
 from random_sql.generator import Generator
+from random_sql.joins import JoinGenerator
 from random_sql.oracle import errors_by_pattern, excluding
 from random_sql.values import SETUP
 
@@ -65,3 +66,13 @@ def test_random_queries(twins, seed):
         # Which rows reach an expression is up to the plan, unless nothing else filters or limits them.
         if errors and not re.search(r"\{rows\} AND| LIMIT |HAVING|count\(DISTINCT c0", query.sql):
             compare(twins, prepare(query.sql.replace("{rows}", "true")), errors)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_joins(twins, seed):
+    generator = JoinGenerator(seed)
+    twins.run(*generator.tables())
+    for _ in range(QUERIES_PER_SEED):
+        twins.run(generator.settings())
+        prepare = as_generic_plan if generator.chance(0.3) else with_literals
+        twins.run(prepare(generator.query()))

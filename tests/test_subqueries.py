@@ -97,7 +97,7 @@ def test_other_shapes_read_the_table_a_few_times(tables, subquery, table):
     assert scans
     for scan in scans:
         assert scan["Rows Kept for Rescans"] > 0
-        assert scan["Chunk Groups Read"] <= 8 * 6
+        assert scan["Chunk Groups Read"] <= 32 * 6
 
 
 def test_rows_that_do_not_fit_are_scanned_again(tables):

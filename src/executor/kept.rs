@@ -19,7 +19,7 @@ use super::source::{has_room, push};
 use crate::budget::Budget;
 
 /// Keeping a row takes about as long as scanning it this many times.
-const RUNS_BEFORE_KEEPING: u32 = 8;
+const RUNS_BEFORE_KEEPING: u32 = 32;
 /// A row's hash, its link and its share of the buckets.
 const INDEX_BYTES_PER_ROW: usize = 16;
 /// Buffers grow by doubling.

@@ -14,6 +14,16 @@ SWITCHES = ["qual_pushdown", "bloom_filter", "vectorization", "compressed_execut
 EXTREMES = [name for name in COMPARABLE if name not in ("bool", "bytea", "uuid")]
 
 
+def random_settings(random: Random) -> str:
+    choices = {f"pgcolumnar.enable_{name}": "off" if random.random() < 0.08 else "on" for name in SWITCHES}
+    choices["pgcolumnar.scan_setup_cost"] = "0"
+    choices["pgcolumnar.max_threads"] = random.choice(["1", "0", "4"])
+    choices["pgcolumnar.max_memory"] = random.choice(["0", "0", "64kB"])
+    choices["work_mem"] = random.choice(["64kB", "4MB"])
+    choices["timezone"] = random.choice(ZONES)
+    return "; ".join(f"SET {name} = '{value}'" for name, value in choices.items())
+
+
 @dataclass
 class Query:
     # `{rows}` stands for a condition that chooses among the table's rows.
@@ -78,13 +88,7 @@ class Generator:
         return [quoted(None if self.chance(nulls) else value) for value in values]
 
     def settings(self) -> str:
-        choices = {f"pgcolumnar.enable_{name}": "off" if self.chance(0.08) else "on" for name in SWITCHES}
-        choices["pgcolumnar.scan_setup_cost"] = "0"
-        choices["pgcolumnar.max_threads"] = self.random.choice(["1", "0", "4"])
-        choices["pgcolumnar.max_memory"] = self.random.choice(["0", "0", "64kB"])
-        choices["work_mem"] = self.random.choice(["64kB", "4MB"])
-        choices["timezone"] = self.random.choice(ZONES)
-        return "; ".join(f"SET {name} = '{value}'" for name, value in choices.items())
+        return random_settings(self.random)
 
     def literal(self, name: str) -> str:
         value = None if self.chance(0.02) else TYPES[name].value(self.random, 0.3)

@@ -385,7 +385,10 @@ impl Node {
     /// Evaluates an invariant expression, now that some row needs it, and keeps the value for all later rows.
     fn settle(&mut self, context: &Context<'_>) -> Result<(), EvalError> {
         self.invariant = false;
-        self.run(context, &Bitmap::first(1))?;
+        let outcome = self.run(context, &Bitmap::first(1));
+        // A trial without the host may stop here, and is then repeated with it.
+        self.invariant = true;
+        outcome?;
         let value = std::mem::take(&mut self.out);
         self.settled = true;
         self.out.fill_constant(self.ty, value.value(0, &mut Default::default())?)
