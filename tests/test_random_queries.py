@@ -54,7 +54,9 @@ def test_random_queries(twins, seed):
         twins.run(generator.settings())
         query = generator.query()
         errors = errors_by_pattern(twins, "pattern", [with_literals(part) for part in query.parts])
-        prepare = as_generic_plan if generator.chance(0.3) else with_literals
+        # A literal NULL folds parts away, so `errors` lacks theirs. A limit may or may not reach them.
+        has_unknown_errors = "⟦NULL" in query.sql and " LIMIT " in query.sql
+        prepare = as_generic_plan if generator.chance(0.3) and not has_unknown_errors else with_literals
         # The view keeps a plan from testing a cheaper condition before the one that guards it.
         guarded = query.sql.replace("{rows}", excluding(errors))
         if errors and " AND " in query.sql.partition("{rows}")[2][:5]:

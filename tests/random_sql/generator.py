@@ -130,7 +130,7 @@ class Generator:
         """A call, and how to make its result canonical."""
         random = self.random
         name = random.choice(COMPARABLE)
-        match random.randrange(10):
+        match random.randrange(12):
             case 0:
                 call, canonical = random.choice(["count(*)", "count(*)", "count(DISTINCT t.id / 2)"]), "{}"
             case 1 | 2:
@@ -150,6 +150,17 @@ class Generator:
                     [f"{function}({self.part('bool')})", f"sum(DISTINCT {self.part('int4')})"]
                 )
                 canonical = "{}"
+            case 9:
+                function = random.choice(["percentile_disc(0.6)", "percentile_disc(0)", "mode()"])
+                call = f"{function} WITHIN GROUP (ORDER BY {self.part(name)}{self.direction()})"
+                canonical = TYPES[name].canonical
+            case 10:
+                calls = [
+                    lambda: f"array_agg(DISTINCT {self.part('int4')})",
+                    lambda: f"md5(string_agg({self.part('text')}, ',' ORDER BY t.id))",
+                    lambda: f"bit_or({self.part('int8')})",
+                ]
+                call, canonical = random.choice(calls)(), "{}"
             case _:
                 function = random.choice(["percentile_disc", "percentile_cont"])
                 call, canonical = f"{function}(0.3) WITHIN GROUP (ORDER BY {self.part('int4')})", "{}"
