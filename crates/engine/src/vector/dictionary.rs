@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use pgcolumnar_format::Error;
 
-use super::{Entries, EvalError};
+use super::{BATCH_ROWS, Entries, EvalError};
 
 pub trait PushEntry {
     fn push(&mut self, entry: &[u8]) -> Result<(), EvalError>;
@@ -77,9 +77,10 @@ impl Dictionary {
         self.row_count
     }
 
-    /// Whether it has so few entries for its rows that they are best decoded once and kept.
-    pub fn is_small(&self) -> bool {
-        self.len <= self.row_count / 32 || self.entries.get().is_some()
+    /// Whether the entries are best decoded once and kept, if each batch uses this many rows.
+    pub fn is_best_decoded(&self, batch_row_count: usize) -> bool {
+        let use_count = self.row_count * batch_row_count / BATCH_ROWS;
+        self.len <= use_count.max(self.row_count / 32) || self.entries.get().is_some()
     }
 
     pub fn source(&self) -> Option<&dyn DictionarySource> {

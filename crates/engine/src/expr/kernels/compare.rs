@@ -62,13 +62,13 @@ pub fn compare(
         return Ok(by_rank(comparison, words(), rows, move |word, side| word.wrapping_mul(factors[side])));
     }
     let [left_scratch, right_scratch, ..] = scratch else { unreachable!("each argument has one") };
-    let (left, right) = (sides[0].as_bytes(rows, left_scratch)?, sides[1].as_bytes(rows, right_scratch)?);
+    let (left, right) = (sides[0].strings(rows, left_scratch)?, sides[1].strings(rows, right_scratch)?);
     if comparison.is_equality() && ty.has_bitwise_equality() {
-        let equal = rows.filter(|row| left.bytes(row) == right.bytes(row));
+        let equal = rows.filter(|row| left.get(row) == right.get(row));
         return Ok(if comparison == Comparison::Equal { equal } else { *rows - equal });
     }
     let collation = if comparison.is_equality() { &Collation::Bytewise } else { collation };
-    Ok(rows.filter(|row| comparison.holds(compare_bytes(ty, collation, left.bytes(row), right.bytes(row)))))
+    Ok(rows.filter(|row| comparison.holds(compare_bytes(ty, collation, left.get(row), right.get(row)))))
 }
 
 /// `rank` is given a word and the side, 0 or 1, that it is from.

@@ -306,7 +306,7 @@ impl Vector {
             return Ok(());
         }
         match (from.form, &from.dictionary) {
-            (_, Some(dictionary)) if dictionary.is_small() => {
+            (_, Some(dictionary)) if dictionary.is_best_decoded(rows.count()) => {
                 let (entries, codes) = (dictionary.entries()?, from.codes());
                 rows.iter().try_for_each(|row| self.set_bytes(row, entries.get(codes[row] as usize)))
             }
@@ -350,6 +350,16 @@ impl Vector {
         decoded
     }
 
+    /// As [`Self::as_bytes`], without a copy of a dictionary's entries if all of them are at hand.
+    pub fn strings<'a>(&'a self, rows: &Bitmap, scratch: &'a mut Vector) -> Result<Strings<'a>, EvalError> {
+        Ok(match &self.dictionary {
+            Some(dictionary) if dictionary.is_best_decoded(rows.count()) => {
+                Strings::Coded(dictionary.entries()?, self.codes())
+            }
+            _ => Strings::Plain(self.as_bytes(rows, scratch)?),
+        })
+    }
+
     /// This vector if its form is `Bytes`, else `rows` of it written to `scratch` in that form.
     pub fn as_bytes<'a>(&'a self, rows: &Bitmap, scratch: &'a mut Vector) -> Result<&'a Vector, EvalError> {
         if self.form == Form::Bytes {
@@ -358,5 +368,20 @@ impl Vector {
         scratch.start_bytes();
         scratch.copy_rows(self, rows)?;
         Ok(scratch)
+    }
+}
+
+pub enum Strings<'a> {
+    Plain(&'a Vector),
+    Coded(&'a Entries, &'a [u32; BATCH_ROWS]),
+}
+
+impl Strings<'_> {
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        match self {
+            Self::Plain(vector) => vector.bytes(row),
+            Self::Coded(entries, codes) => entries.get(codes[row] as usize),
+        }
     }
 }
