@@ -85,7 +85,7 @@ pub fn abbreviation(ty: LogicalType, collation: &Collation, value: Value<'_>) ->
                 as i64
         }
         (Value::Bytes(bytes), _) if collation.is_bytewise() => {
-            let bytes = if ty == LogicalType::Char { trim_padding(bytes) } else { bytes };
+            let bytes = if matches!(ty, LogicalType::Char { .. }) { trim_padding(bytes) } else { bytes };
             i64::from_be_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))) ^ i64::MIN
         }
         _ => 0,
