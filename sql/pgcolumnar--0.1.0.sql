@@ -9,6 +9,10 @@ COMMENT ON FUNCTION pgcolumnar.handler IS 'the callbacks of the pgcolumnar acces
 CREATE ACCESS METHOD pgcolumnar TYPE TABLE HANDLER pgcolumnar.handler;
 COMMENT ON ACCESS METHOD pgcolumnar IS 'column store that behaves like a heap table';
 
+CREATE FUNCTION pgcolumnar.is_single_row(row_count bigint) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'is_single_row_wrapper' LANGUAGE C STABLE STRICT PARALLEL SAFE;
+COMMENT ON FUNCTION pgcolumnar.is_single_row IS 'checks the row count of a scalar subquery that became a join';
+
 -- Options
 
 CREATE TABLE pgcolumnar.options (

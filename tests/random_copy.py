@@ -7,10 +7,52 @@ from random import Random
 # PostgreSQL parses this many lines itself, if they are short.
 PRIMING_LINE_COUNT = 1000
 WORDS = ["", "a", "plain words", "é", "日本語", "𝄞", " ", "x" * 31, "y" * 33, "N", "NULL", ".", "0"]
-AWKWARD = ["\t", "\n", "\r", "\r\n", "\\", "\\N", "\\.", '"', '""', "'", ",", ";", "|", "\\D", "\b\f\v", "\ufeff"]
+AWKWARD = [
+    "\t",
+    "\n",
+    "\r",
+    "\r\n",
+    "\\",
+    "\\N",
+    "\\.",
+    '"',
+    '""',
+    "'",
+    ",",
+    ";",
+    "|",
+    "\\D",
+    "\b\f\v",
+    "\ufeff",
+]
 DEBRIS = [
-    *(b"\n", b"\r", b"\r\n", b"\n\n", b"\t", b",", b'"', b"\\", b"\\\\", b"\0", b"\xff", b"\xc3", b"\xe2\x82"),
-    *(b"\\.", b"\n\\.\n", b"\r\n\\.\r\n", b"\\.\n", b"\\\n", b"\\101", b"\\x41", b"\\xff", b"\\0", b"\\303\\251"),
+    *(
+        b"\n",
+        b"\r",
+        b"\r\n",
+        b"\n\n",
+        b"\t",
+        b",",
+        b'"',
+        b"\\",
+        b"\\\\",
+        b"\0",
+        b"\xff",
+        b"\xc3",
+        b"\xe2\x82",
+    ),
+    *(
+        b"\\.",
+        b"\n\\.\n",
+        b"\r\n\\.\r\n",
+        b"\\.\n",
+        b"\\\n",
+        b"\\101",
+        b"\\x41",
+        b"\\xff",
+        b"\\0",
+        b"\\303\\251",
+    ),
     *(b"\\x", b"\\q", b"\xef\xbb\xbf", b"\xed\xa0\x80", b"\x81"),
 ]
 
@@ -47,7 +89,9 @@ def real(exponent):
 def day(random):
     year = random.choice([1, 99, 1582, 1900, 1999, 2000, 2024, 9999, random.randint(1, 9999)])
     month = random.randint(1, 12)
-    last = [31, 28 + (year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)), *[31, 30, 31, 30, 31] * 2][month - 1]
+    last = [31, 28 + (year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)), *[31, 30, 31, 30, 31] * 2][
+        month - 1
+    ]
     return f"{year:04}-{month:02}-{random.choice([1, last, random.randint(1, last)]):02}"
 
 
@@ -80,10 +124,45 @@ def identifier(random):
     return random.choice([str(value), str(value).upper(), value.hex])
 
 
-INTEGERS = ["+1", " 1 ", "0x1F", "1_000", "1.0", "", "-", "-0", "0" * 25, "32768", "-2147483649", str(1 << 63)]
-NUMBERS = ["NaN", "inf", "-Infinity", "1e400", "1e-400", "1e-310", "1e-40", "4e38", "+.5", ".", "1e", "9" * 45]
+INTEGERS = [
+    "+1",
+    " 1 ",
+    "0x1F",
+    "1_000",
+    "1.0",
+    "",
+    "-",
+    "-0",
+    "0" * 25,
+    "32768",
+    "-2147483649",
+    str(1 << 63),
+]
+NUMBERS = [
+    "NaN",
+    "inf",
+    "-Infinity",
+    "1e400",
+    "1e-400",
+    "1e-310",
+    "1e-40",
+    "4e38",
+    "+.5",
+    ".",
+    "1e",
+    "9" * 45,
+]
 NUMBERS += ["999.995", "999.994", "-0.001", "0e0", "1..2", " 1"]
-MOMENTS = ["infinity", "epoch", "01/02/2024", "2023-02-29", "0000-01-01", "2024-1-2", "2024-01-02 BC", "24:00:00"]
+MOMENTS = [
+    "infinity",
+    "epoch",
+    "01/02/2024",
+    "2023-02-29",
+    "0000-01-01",
+    "2024-1-2",
+    "2024-01-02 BC",
+    "24:00:00",
+]
 MOMENTS += ["2024-01-02 23:59:60", "2024-01-02T03:04:05Z", "2024-01-02 03:04", "2024-01-02 03:04:05.9999996"]
 MOMENTS += ["2024-01-02 03:04:05+16", "2024-03-10 02:30:00 EST", "03:04:05.", "03:04:05.129", "03:04:05+02"]
 STRINGS = ["abcde   ", "abcdef", "ééééé", "éééééé", "z" * 70_000]
@@ -137,8 +216,12 @@ class Dialect:
             return self.null
         if not self.is_csv:
             value = value.replace("\\", "\\\\").replace(self.delimiter, "\\" + self.delimiter)
-            return value.replace("\n", random.choice(["\\n", "\\\n"])).replace("\r", "\\r").replace("\b", "\\b")
-        needs_quotes = value in (self.null, "\\.") or any(c in value for c in (self.delimiter, self.quote, *"\r\n"))
+            return (
+                value.replace("\n", random.choice(["\\n", "\\\n"])).replace("\r", "\\r").replace("\b", "\\b")
+            )
+        needs_quotes = value in (self.null, "\\.") or any(
+            c in value for c in (self.delimiter, self.quote, *"\r\n")
+        )
         if not needs_quotes and random.random() >= self.quoting_share:
             return value
         escaped = "".join(self.escape + c if c in (self.quote, self.escape) else c for c in value)
@@ -161,7 +244,11 @@ def make_table(random, types):
     chance = lambda share: random.random() < share  # noqa: E731
     columns = ["k int", *(f"c{i} {name}{' NOT NULL' * chance(0.05)}" for i, name in enumerate(types))]
     extras = ["s serial", "d text DEFAULT 'é'", "n int", "i int GENERATED ALWAYS AS IDENTITY"]
-    extras += ["g int GENERATED ALWAYS AS (k + 1) STORED", "v int DEFAULT (random() * 0)", "CHECK (k <> 1700)"]
+    extras += [
+        "g int GENERATED ALWAYS AS (k + 1) STORED",
+        "v int DEFAULT (random() * 0)",
+        "CHECK (k <> 1700)",
+    ]
     columns += [extra for extra in extras if chance(0.08)]
     if chance(0.5):
         columns[0] += " DEFAULT -1"
@@ -198,7 +285,9 @@ def make_options(random, major, names):
     options = [f"DELIMITER {literal(dialect.delimiter)}", f"NULL {literal(dialect.null)}"]
     if is_csv:
         options += ["FORMAT csv", f"QUOTE {literal(quote)}", f"ESCAPE {literal(dialect.escape)}"]
-        options += [f"{name} ({random.choice(names)})" for name in ("FORCE_NULL", "FORCE_NOT_NULL") if chance(0.1)]
+        options += [
+            f"{name} ({random.choice(names)})" for name in ("FORCE_NULL", "FORCE_NOT_NULL") if chance(0.1)
+        ]
         options += ["HEADER"] * chance(0.2)
     options += ["DEFAULT '\\D'"] * (major >= 16 and chance(0.1))
     if major >= 17 and chance(0.3):
@@ -224,7 +313,9 @@ def make_case(seed, major):
     pools = [[dialect.spell(random, TYPES[name][0](random)) for _ in range(60)] for name in types]
     row_count = PRIMING_LINE_COUNT + random.choice([1, 30, 300, 1000, 1000, 6000])
     keys = [[str(k) for k in range(row_count)]] * (names[0] == "k")
-    rows = [list(row) for row in zip(*keys, *(random.choices(pool, k=row_count) for pool in pools), strict=True)]
+    rows = [
+        list(row) for row in zip(*keys, *(random.choices(pool, k=row_count) for pool in pools), strict=True)
+    ]
     late_row = lambda: rows[random.randrange(PRIMING_LINE_COUNT, row_count)]  # noqa: E731
     for _ in range(random.choice([0, 0, 3, 200])):
         late_row()[random.randrange(len(keys), len(names))] = dialect.null
@@ -243,10 +334,14 @@ def make_case(seed, major):
         index = random.randrange(PRIMING_LINE_COUNT, row_count)
         line = lines[index]
         position = random.choice([0, len(line), random.randint(0, len(line))])
-        lines[index] = line[:position] + random.choice([b"", *DEBRIS]) + line[position + random.randint(0, 1) :]
+        lines[index] = (
+            line[:position] + random.choice([b"", *DEBRIS]) + line[position + random.randint(0, 1) :]
+        )
     data = b"".join(lines)
     if random.random() < 0.1:
         data = data[: -random.randint(1, 3)]
     options.append(f"ENCODING '{encoding}'")
     where = " WHERE k % 3 <> 1" * (random.random() < 0.08)
-    return Case(statements, f"COPY t ({', '.join(names)}) FROM {{source}} ({', '.join(options)}){where}", data)
+    return Case(
+        statements, f"COPY t ({', '.join(names)}) FROM {{source}} ({', '.join(options)}){where}", data
+    )

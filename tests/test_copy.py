@@ -67,7 +67,9 @@ def test_file(twins, name):
         copied = compare_copy(twins, f"COPY t FROM {{source}} {options}", data, route)
         assert copied.error is None
         # 13 cannot convert an encoding in bulk.
-        assert copied.native_line_count >= 2000 or ("ENCODING" in options and twins.cluster.installation.major == 13)
+        assert copied.native_line_count >= 2000 or (
+            "ENCODING" in options and twins.cluster.installation.major == 13
+        )
     compare_rows(twins)
 
 
@@ -126,7 +128,12 @@ def test_the_first_error_is_heaps(twins):
     twins.run(TABLES["unique"])
     states = set()
     for gap in 10, 400, 900:
-        data = lines(0, 2500, "{k}\t" + "v" * 150 + "\t1\n") + lines(0, 1) + lines(3000, 3000 + gap) + b"x\ta\t1\n"
+        data = (
+            lines(0, 2500, "{k}\t" + "v" * 150 + "\t1\n")
+            + lines(0, 1)
+            + lines(3000, 3000 + gap)
+            + b"x\ta\t1\n"
+        )
         states.add(compare_copy(twins, "COPY t FROM {source}", data).error["SQLSTATE"])
     assert states == {b"22P02", b"23505"}
 
@@ -158,7 +165,9 @@ def test_on_error(twins, installation):
         pytest.skip("needs ON_ERROR")
     twins.run(TABLES["defaults"])
     data = b"".join(lines(k, k + 700) + b"x\ta\t1\n1\ta\tx\n" for k in range(0, 9000, 700))
-    copied = compare_copy(twins, "COPY t (k, v, n) FROM {source} (ON_ERROR ignore, LOG_VERBOSITY verbose)", data)
+    copied = compare_copy(
+        twins, "COPY t (k, v, n) FROM {source} (ON_ERROR ignore, LOG_VERBOSITY verbose)", data
+    )
     assert (len(copied.notices), compare_rows(twins)) == (27, 9100)
     assert copied.native_line_count > 8000
 

@@ -43,6 +43,9 @@ def run_joined(tables, sql):
         """WITH c AS (SELECT id, kind, sum(n) s FROM item GROUP BY 1, 2)
            SELECT * FROM c a WHERE id % 99 = 0 AND s > (SELECT avg(s) FROM c b WHERE a.kind = b.kind)""",
         "SELECT id, CASE WHEN id < 5 THEN (SELECT 100 / count(*) FROM item i WHERE i.k = h.k) END FROM head h",
+        "SELECT id, (SELECT code FROM head h WHERE h.k = i.k), (SELECT price FROM item j WHERE j.id = i.n) FROM item i",
+        "SELECT id FROM item i WHERE (SELECT coalesce(k, -1) + i.kind > ratio + 30 FROM head h WHERE h.id = i.n)",
+        "SELECT id, CASE WHEN id > 100 THEN (SELECT n FROM item i WHERE i.k = h.k) END FROM head h",
         "SELECT id FROM head h WHERE kind = 1 OR EXISTS (SELECT FROM item i WHERE i.k = h.k AND n = 3)",
         "SELECT id, NOT EXISTS (SELECT FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head WHERE kind = 1 OR k IN (SELECT k FROM item WHERE n = 3)",
@@ -82,7 +85,7 @@ def test_groups_that_no_row_asks_about_raise_no_error(tables):
     "subquery",
     [
         "SELECT id FROM {} i WHERE i.k = h.k ORDER BY n DESC, id LIMIT 1",
-        "SELECT n FROM {} i WHERE i.id = h.id * 50",
+        "SELECT n FROM {} i WHERE i.id = h.id + 50",
         "SELECT sum(n * id) FROM {} i WHERE i.code = h.code AND n > 3",
         "SELECT count(*) FROM {} i WHERE i.price = h.price AND i.id > h.id * 40",
         "SELECT sum(ratio) FROM {} i WHERE i.ratio = h.ratio",

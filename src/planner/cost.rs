@@ -115,9 +115,25 @@ pub unsafe fn discount_for_jit(root: &pg_sys::PlannerInfo, rel: &pg_sys::RelOptI
     unsafe {
         let Some(&best) = items::<Path>(rel.pathlist).first() else { return };
         let threshold = pg_sys::jit_above_cost;
-        if !root.parent_root.is_null() || threshold <= 0.0 || (*best).total_cost <= threshold {
+        if !root.parent_root.is_null() || threshold <= 0.0 {
             return;
         }
+        // PostgreSQL adds their costs afterwards.
+        let init_plans = items::<pg_sys::SubPlan>(root.init_plans);
+        let added_cost =
+            || init_plans.iter().map(|&plan| (*plan).startup_cost + (*plan).per_call_cost).sum::<f64>();
+        if (*best).total_cost + added_cost() <= threshold {
+            return;
+        }
+        for &init_plan in init_plans {
+            let plan = items::<pg_sys::Plan>((*root.glob).subplans)[(*init_plan).plan_id as usize - 1];
+            if StepKind::of_plan(plan).is_some_and(|kind| kind != StepKind::Scan) {
+                ((*init_plan).startup_cost, (*init_plan).per_call_cost) =
+                    ((*plan).plan_rows * hand_over(), 0.0);
+            }
+        }
+        // Rounding must not lift the sum over the threshold again.
+        let threshold = if init_plans.is_empty() { threshold } else { (threshold - added_cost()).floor() };
         let mut path = best;
         let native_cost = loop {
             path = match (*path).type_ {
@@ -137,7 +153,7 @@ pub unsafe fn discount_for_jit(root: &pg_sys::PlannerInfo, rel: &pg_sys::RelOptI
             };
         };
         if (*best).total_cost - native_cost < threshold {
-            (*best).total_cost = threshold;
+            (*best).total_cost = (*best).total_cost.min(threshold);
             (*best).startup_cost = (*best).startup_cost.min(threshold);
         }
     }

@@ -177,6 +177,7 @@ class JoinGenerator:
                 f"{outer}.v % 4 {random.choice(['=', '<', '>='])} (SELECT {aggregate} {correlated})",
                 f"{outer}.v % 4 {random.choice(['=', '<', '>='])} (SELECT {aggregate} {correlated})",
                 f"{outer}.v < (SELECT {aggregate} {plain})",
+                f"{outer}.{mine} >= (SELECT s.{theirs} FROM {self.relation(150).sql} s WHERE s.id = {outer}.a)",
                 f"{outer}.id > (SELECT {inner}.id {correlated} ORDER BY 1 DESC LIMIT 1)",
             ]
         )

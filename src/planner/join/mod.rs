@@ -65,11 +65,18 @@ unsafe fn is_eligible(pair: Pair) -> bool {
             is_subset((*info).ph_eval_at, rel.relids)
                 && Expression::new((*info).ph_var).fusion_obstacle().is_some()
         };
+        // EXPLAIN could not name the fields of such a value.
+        let is_record = |column: &Expression| {
+            column
+                .cast::<pg_sys::Var>()
+                .is_some_and(|var| var.vartype == pg_sys::RECORDOID && var.varattno > 0)
+        };
         // A re-check after a concurrent update runs the join again on single rows, which fused scans cannot.
         root.rowMarks.is_null()
             && rel.reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL
             && (*pair.outer).lateral_relids.is_null()
             && (*pair.inner).lateral_relids.is_null()
+            && !Expression::all((*rel.reltarget).exprs).iter().any(is_record)
             && !items(root.placeholder_list).iter().any(is_left_to_postgres)
     }
 }
@@ -176,7 +183,8 @@ unsafe fn offer(rel: *mut RelOptInfo, join: &Operand) {
         let total_cost = (join.cost + (*rel).rows * cost::hand_over()).max(cost::setup());
         // A loop without an index looks cheap only if one side is expected to have a row or two.
         let is_risky = |path: *mut Path| {
-            (*path).type_ == NodeTag::T_NestPath
+            join.has_keys()
+                && (*path).type_ == NodeTag::T_NestPath
                 && (*(*path.cast::<pg_sys::JoinPath>()).innerjoinpath).param_info.is_null()
                 && (*path).total_cost >= cost::setup()
         };

@@ -196,6 +196,10 @@ impl Operand {
         }
     }
 
+    pub fn has_keys(&self) -> bool {
+        matches!(self.shape, Shape::Join(pairing) if pairing.has_keys)
+    }
+
     fn filtered_rows(&self, filters: Option<&Filter>) -> f64 {
         self.rows * passing_share(filters, |tables| tables.overlaps(self.tables))
     }
@@ -226,6 +230,7 @@ pub struct Pairing {
     pub kind: JoinKind,
     pub probe: &'static Operand,
     pub build: &'static Operand,
+    has_keys: bool,
     rows: f64,
     column_count: usize,
     /// The pairs of rows with equal keys, for each of which the other conditions are evaluated.
@@ -252,13 +257,17 @@ impl Pairing {
         let filter = best_key
             .filter(|_| clauses.filters_probe(kind))
             .map(|key| (key.tables, (build.rows * key.selectivity).min(1.0)));
-        let candidate_count = probe.rows * build.rows * selectivity;
+        let mut candidate_count = probe.rows * build.rows * selectivity;
+        if matches!(kind, JoinKind::Semi(_) | JoinKind::Anti(_)) && clauses.conditions.is_empty() {
+            candidate_count = candidate_count.min(probe.rows);
+        }
         Self {
             kind,
             probe,
             build,
             rows,
             column_count,
+            has_keys: !clauses.keys.is_empty(),
             candidate_count,
             condition_cost: clauses.condition_cost,
             filter,

@@ -87,6 +87,7 @@ impl Rewriter {
     pub(super) fn join(&mut self, link: &SubLink) -> Option<Expression> {
         // SAFETY: the link is of the query in hand, and only a copy of its subquery is changed.
         unsafe {
+            is_correlated(link.subselect.cast()).then_some(())?;
             let written = &*link.subselect.cast::<Query>();
             let is_one_group = written.hasAggs
                 && [written.groupClause, written.groupingSets, written.havingQual.cast()]
@@ -94,6 +95,9 @@ impl Rewriter {
                     .all(|part| part.is_null());
             let result = match (link.subLinkType, &Expression::of_targets(written.targetList)[..]) {
                 (SubLinkType::EXPR_SUBLINK, &[result]) if is_one_group => Some(result),
+                (SubLinkType::EXPR_SUBLINK, &[result]) if !is_grouped(written) => {
+                    Some(super::single_row::as_aggregate(result)?)
+                }
                 (SubLinkType::EXISTS_SUBLINK, _) if !is_grouped(written) => None,
                 _ => return None,
             };

@@ -2,7 +2,7 @@
 //!
 //! | subquery | becomes |
 //! | --- | --- |
-//! | an aggregate that is correlated by equalities | a left join with its groups |
+//! | an aggregate or a single row, correlated by equalities | a left join with its groups |
 //! | such an `EXISTS` that PostgreSQL cannot join, and `IN` under `OR` | a left join with its distinct keys |
 //! | a correlated `IN` | `EXISTS`, which PostgreSQL joins |
 //! | `NOT IN` | `NOT EXISTS` with `(x = y) IS NOT FALSE`, which the native anti join hashes |
@@ -13,6 +13,7 @@
 mod grouped;
 mod membership;
 mod safety;
+mod single_row;
 
 use pgrx::pg_sys::{self, BoolExprType, CmdType, NodeTag, PlannedStmt, Query, RTEKind, SubLinkType};
 
