@@ -54,6 +54,10 @@ COMMENT ON FUNCTION pgcolumnar.reset_options IS 'return the named options of a t
 
 -- Maintenance
 
+CREATE FUNCTION pgcolumnar.alter_table_set_access_method(table_name regclass, method text) RETURNS void
+    AS 'MODULE_PATHNAME', 'alter_table_set_access_method_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.alter_table_set_access_method IS 'convert a table between heap and pgcolumnar, on any major';
+
 CREATE FUNCTION pgcolumnar.vacuum(table_name regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'vacuum_wrapper' LANGUAGE C;
 COMMENT ON FUNCTION pgcolumnar.vacuum IS 'rewrite every stripe of a table, in the order of its sort_by option if it has one';

@@ -1,6 +1,7 @@
 //! What users call: the `pgcolumnar.*` functions, settings and table options.
 
 mod catalog;
+mod conversion;
 mod maintenance;
 pub mod options;
 mod relation;

@@ -14,11 +14,7 @@ pub enum Need {
 }
 
 pub fn with_table<R>(oid: Option<pg_sys::Oid>, need: Need, lock: u32, action: impl FnOnce(Table) -> R) -> R {
-    let Some(oid) = oid else {
-        fail(PgSqlErrorCode::ERRCODE_NULL_VALUE_NOT_ALLOWED, "table must not be null")
-    };
-    // Before locking, so that nobody can hold up a table that is not theirs.
-    check(oid, need);
+    let oid = permitted(oid, need);
     // SAFETY: the relation stays open for the action, and its lock until the transaction ends.
     unsafe {
         let relation = pg_sys::relation_open(oid, lock as _);
@@ -43,8 +39,12 @@ pub fn with_table<R>(oid: Option<pg_sys::Oid>, need: Need, lock: u32, action: im
     }
 }
 
-fn check(oid: pg_sys::Oid, need: Need) {
-    // SAFETY: these look the table up in the catalog. The last raises an error.
+/// Call it before locking, so that nobody can hold up a table that is not theirs.
+pub fn permitted(oid: Option<pg_sys::Oid>, need: Need) -> pg_sys::Oid {
+    let Some(oid) = oid else {
+        fail(PgSqlErrorCode::ERRCODE_NULL_VALUE_NOT_ALLOWED, "table must not be null")
+    };
+    // SAFETY: these look the table up in the catalog. The last raises an error, unless the result is a yes.
     unsafe {
         let name = pg_sys::get_rel_name(oid);
         if name.is_null() {
@@ -54,7 +54,7 @@ fn check(oid: pg_sys::Oid, need: Need) {
             );
         }
         let result = match need {
-            Need::Ownership if compat::am::is_owner(oid) => return,
+            Need::Ownership if compat::am::is_owner(oid) => return oid,
             Need::Ownership => pg_sys::AclResult::ACLCHECK_NOT_OWNER,
             Need::AllRows
                 if pg_sys::check_enable_rls(oid, pg_sys::InvalidOid, true)
@@ -66,4 +66,5 @@ fn check(oid: pg_sys::Oid, need: Need) {
         };
         pg_sys::aclcheck_error(result, pg_sys::get_relkind_objtype(pg_sys::get_rel_relkind(oid)), name);
     }
+    oid
 }

@@ -3,6 +3,8 @@
 pub mod am;
 pub mod bitmap;
 pub mod callbacks;
+#[cfg_attr(not(pg_since = "15"), path = "conversion_by_swap.rs")]
+pub mod conversion;
 pub mod copy;
 #[cfg(not(pg_since = "14"))]
 mod copy13;
