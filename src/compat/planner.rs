@@ -22,14 +22,18 @@ pub unsafe fn append_path(
     let nil = null_mut();
     // SAFETY: by the caller's promise.
     unsafe {
-        #[cfg(not(pg_since = "14"))]
-        let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, nil, -1.0);
-        #[cfg(all(pg_since = "14", not(pg_since = "19")))]
-        let path = pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, -1.0);
-        #[cfg(pg_since = "19")]
-        let path = {
-            let input = pg_sys::AppendPathInput { subpaths: paths, ..Default::default() };
-            pg_sys::create_append_path(root, rel, input, nil, null_mut(), 0, false, -1.0)
+        let path = cfg_select! {
+            pg_since = "19" => {{
+                let input = pg_sys::AppendPathInput { subpaths: paths, ..Default::default() };
+                pg_sys::create_append_path(root, rel, input, nil, null_mut(), 0, false, -1.0)
+            }}
+            pg_since = "14" => pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, -1.0),
+            _ => {{
+                // Without its partitioned tables, the append would not prune at run time.
+                let tables = (*rel).partitioned_child_rels;
+                let hierarchies = if tables.is_null() { nil } else { pg_sys::lappend(nil, tables.cast()) };
+                pg_sys::create_append_path(root, rel, paths, nil, nil, null_mut(), 0, false, hierarchies, -1.0)
+            }}
         };
         path.cast()
     }

@@ -106,6 +106,12 @@ impl AggregateCall {
             (b"bool_or", None) => plain(Max),
             (b"min", None) => Self::extreme(Min, argument?, call.inputcollid)?,
             (b"max", None) => Self::extreme(Max, argument?, call.inputcollid)?,
+            (b"var_samp" | b"variance" | b"stddev_samp" | b"stddev", _)
+                if !crate::compat::expr::LONE_NAN_HAS_NO_VARIANCE
+                    && argument?.type_oid() == pg_sys::NUMERICOID =>
+            {
+                return None;
+            }
             (b"var_pop", None) => plain(Variance { is_sample: false }),
             (b"var_samp" | b"variance", None) => plain(Variance { is_sample: true }),
             (b"stddev_pop", None) => plain(StandardDeviation { is_sample: false }),
