@@ -4,7 +4,7 @@ use pgrx::{PgSqlErrorCode, pg_sys};
 
 use crate::compat;
 use crate::storage::is_columnar;
-use crate::storage::table::{Table, fail};
+use crate::storage::table::{Table, fail, fail_with_hint};
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -20,10 +20,15 @@ pub fn with_table<R>(oid: Option<pg_sys::Oid>, need: Need, lock: u32, action: im
         let relation = pg_sys::relation_open(oid, lock as _);
         let name = || pgrx::name_data_to_str(&(*(*relation).rd_rel).relname);
         if !is_columnar(relation) {
-            fail(
-                PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE,
-                format!("\"{}\" is not a columnar table", name()),
-            );
+            let message = format!("\"{}\" is not a columnar table", name());
+            let hint = match (*(*relation).rd_rel).relkind as u8 {
+                pg_sys::RELKIND_PARTITIONED_TABLE => "Name its partitions, which pg_partition_tree() lists.",
+                pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW => {
+                    "pgcolumnar.alter_table_set_access_method() converts it."
+                }
+                _ => fail(PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE, message),
+            };
+            fail_with_hint(PgSqlErrorCode::ERRCODE_WRONG_OBJECT_TYPE, message, hint);
         }
         if (*(*relation).rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
             && !(*relation).rd_islocaltemp
