@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from native import load_events
 
 from harness.cluster import Cluster
 from harness.installation import Installation
@@ -22,8 +23,10 @@ SETTINGS = {
 
 
 def pytest_sessionstart(session):
+    # pytest-xdist starts its workers once the first process has built the extension.
+    prepare = Installation.stage if hasattr(session.config, "workerinput") else Installation.build
     try:
-        session.config.stash[INSTALLATION] = Installation.build("dev")
+        session.config.stash[INSTALLATION] = prepare("dev")
     except SystemExit as failure:
         pytest.exit(str(failure), returncode=1)
 
@@ -71,3 +74,16 @@ def layout(request):
 def db(twins):
     """A psycopg connection in a new schema, where tables are columnar by default."""
     return twins.columnar
+
+
+@pytest.fixture(scope="module")
+def events(module_twins):
+    return load_events(module_twins)
+
+
+@pytest.fixture
+def session(events):
+    """For tests that change settings or rows."""
+    session = events.connect()
+    yield session
+    session.close()

@@ -1,6 +1,7 @@
 """The arithmetic of native aggregates at its edges: rounding, scales, special values and overflow."""
 
 import pytest
+from majors import since
 from native import run_native, steps
 
 EXACT = "sum(x), avg(x), min(x), max(x), var_pop(x), var_samp(x), stddev_pop(x), stddev_samp(x)"
@@ -16,7 +17,7 @@ CASES = [
     ("int4", "2147483647, -2147483648, 1, 2, 0, 9999, 10000, 3", EXACT),
     ("numeric", "1.5, 2.25, -3, 0.00001, 0.000, 99990000, 1e-30, 12345678901234567890.123456789", EXACT),
     ("numeric", "1e37, 9e37, 8.5e37, -1e-20, 1e300, -1e300, 7e-1100, 0.1", EXACT),
-    ("numeric", "NaN, Infinity, -Infinity, 1.50, 1e50", EXACT),
+    ("numeric", ", ".join(["NaN", *since(14, "Infinity", "-Infinity"), "1.50", "1e50"]), EXACT),
     ("numeric(18, 0)", "999999999999999999, 999999999999999998, -999999999999999999, 1, NaN", EXACT),
     ("numeric", "1.0, 1.00, 1, 0.5, 0.50", "min(x), max(x), sum(x)"),
     ("float8", "0, -0, NaN, Infinity, -Infinity, 0.1, -2.5e100, 3e-300", EXACT),

@@ -1,6 +1,5 @@
 """pgcolumnar.alter_table_set_access_method, which has its own rewrite where ALTER TABLE cannot convert."""
 
-import psycopg
 import pytest
 from psycopg import errors
 
@@ -16,7 +15,9 @@ def convert(db, method, table="t"):
 
 
 def method_of(db, table="t"):
-    return value(db, "SELECT amname FROM pg_class c JOIN pg_am a ON a.oid = relam WHERE c.oid = %s::regclass", table)
+    return value(
+        db, "SELECT amname FROM pg_class c JOIN pg_am a ON a.oid = relam WHERE c.oid = %s::regclass", table
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +35,8 @@ def test_rows_and_everything_that_refers_to_the_table_stay(twins, db, layout):
         CREATE TABLE child (id int REFERENCES t ON DELETE CASCADE);
         INSERT INTO child VALUES (2), (3), (4);
         CREATE VIEW a_view AS SELECT k, count(*) FROM t GROUP BY k;
-        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE 'fired'; RETURN NEW; END $$;
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN RAISE NOTICE 'fired'; RETURN NEW; END $$;
         CREATE TRIGGER note BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION note();
         GRANT SELECT ON t TO pg_monitor""")
     for number, method in enumerate(["heap", "heap", "pgcolumnar"], 2):
@@ -84,7 +86,7 @@ def test_a_conversion_obeys_the_options(db):
 
 
 @pytest.mark.parametrize(
-    ("preparation", "table", "method", "error"),
+    ("preparation", "name", "method", "error"),
     [
         ("SELECT", "t", "absent", errors.UndefinedObject),
         ("SELECT", "t", "heap; DROP TABLE t", errors.UndefinedObject),
@@ -100,10 +102,10 @@ def test_a_conversion_obeys_the_options(db):
         ("BEGIN; DECLARE c CURSOR FOR TABLE t", "t", "heap", errors.ObjectInUse),
     ],
 )
-def test_a_refusal_changes_nothing(db, preparation, table, method, error):
+def test_a_refusal_changes_nothing(db, preparation, name, method, error):
     db.execute(preparation)
     with pytest.raises(error):
-        convert(db, method, table)
+        convert(db, method, name)
     db.execute("ROLLBACK")
     assert method_of(db) == "pgcolumnar"
 
@@ -111,6 +113,6 @@ def test_a_refusal_changes_nothing(db, preparation, table, method, error):
 def test_a_row_that_heap_cannot_hold_stops_the_conversion(db):
     db.execute(f"CREATE TABLE wide ({', '.join(f'c{i} bigint DEFAULT 1' for i in range(1200))})")
     db.execute("INSERT INTO wide DEFAULT VALUES")
-    with pytest.raises(psycopg.errors.ProgramLimitExceeded, match="row is too big"):
+    with pytest.raises(errors.ProgramLimitExceeded, match="row is too big"):
         convert(db, "heap", "wide")
     assert (method_of(db, "wide"), value(db, "SELECT c1199 FROM wide")) == ("pgcolumnar", 1)

@@ -5,6 +5,7 @@ import os
 from random import Random
 
 import pytest
+from majors import needs_icu
 from random_sql.forms import FORMS, HOST_FORMS, SLOT, spellings
 from random_sql.oracle import errors_by_pattern, excluding
 from random_sql.values import SETUP, TYPES, quoted
@@ -97,7 +98,7 @@ def test_numerics_as_scaled_words(twins, declared):
     check(twins, forms_of("numeric"))
 
 
-@pytest.mark.parametrize("collation", ["C", "tr-x-icu"])
+@pytest.mark.parametrize("collation", ["C", pytest.param("tr-x-icu", marks=needs_icu)])
 def test_text_under_other_collations(twins, collation):
     load(twins, awkwardness=1, declared={"text": [f'text COLLATE "{collation}"'] * 2})
     by_collation = ("lower", "greatest", "<=", "ILIKE", "BETWEEN")

@@ -1,6 +1,7 @@
 """Every kind of index and of index scan, and what PostgreSQL assumes about TIDs."""
 
 import pytest
+from majors import MAJOR, needs
 
 from harness.cluster import value
 from harness.tables import SMALL_STRIPES, check_tables, fill
@@ -15,7 +16,9 @@ INDEXES = {
     "hash": ("USING hash (k)", "k = 7", ["indexscan", "bitmapscan"]),
     "gin": ("USING gin (tags)", "tags @> '{3}'", ["bitmapscan"]),
     "gist": ("USING gist (place) INCLUDE (id)", "place <@ box '(5,2),(30,40)'", SCANS[1:]),
-    "spgist": ("USING spgist (v) INCLUDE (id)", "v ^@ 'V2'", SCANS[1:]),
+    "spgist": ("USING spgist (v) INCLUDE (id)", "v ^@ 'V2'", SCANS[1:])
+    if MAJOR >= 14
+    else ("USING spgist (v)", "v ^@ 'V2'", ["indexscan", "bitmapscan"]),
     "partial": ("(id) WHERE k < 10", "id > 100 AND k < 10", SCANS[1:]),
     "expression": ("(lower(v))", "lower(v) > 'v25'", ["indexscan", "bitmapscan"]),
 }
@@ -77,6 +80,19 @@ def test_large_lossy_and_parallel_scans(twins, scan):
     twins.run(query, "SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0")
     twins.run("SET min_parallel_table_scan_size = 0; SET min_parallel_index_scan_size = 0", query)
     assert NODES[scan] in twins.plan(query)
+
+
+@needs(19)
+def test_parallel_tid_range_scans(twins, db, layout):
+    fill(twins, layout, "t", 9000, "g")
+    query = "SELECT id FROM t WHERE ctid > '(3,7)' AND ctid <= '(30,9)'"
+    expected = db.execute(query.replace("ctid", "ctid::text::tid")).fetchall()
+    db.execute(
+        "SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0"
+    )
+    db.execute("SET enable_seqscan = off; SET pgcolumnar.enable_custom_scan = off")
+    assert "Parallel Tid Range Scan" in twins.plan(query)
+    assert expected and sorted(db.execute(query)) == expected
 
 
 def test_brin_is_accepted_and_loses_no_row(twins, layout):

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+from majors import MAJOR, needs, since
 
 from harness.cluster import Cluster, wait_until
 from harness.tables import check_structures, fill
@@ -66,7 +67,9 @@ def table(server, method, identity):
 
 
 @pytest.mark.parametrize("identity", IDENTITIES)
-@pytest.mark.parametrize(("source_method", "target_method"), [("heap", "pgcolumnar"), ("pgcolumnar", "heap")])
+@pytest.mark.parametrize(
+    ("source_method", "target_method"), [("heap", "pgcolumnar"), *since(15, ("pgcolumnar", "heap"))]
+)
 def test_replication(publisher, subscriber, source_method, target_method, identity):
     with (
         table(publisher, source_method, identity) as source,
@@ -92,9 +95,35 @@ def test_publishing_without_preloading_is_an_error_with_a_hint(subscriber, publi
         with pytest.raises(psycopg.Error) as caught:
             subscriber.execute(f"CREATE PUBLICATION p FOR {published}")
             connection.execute("INSERT INTO t VALUES (1)")
-        assert "shared_preload_libraries" in caught.value.diag.message_hint
+        assert (
+            "shared_preload_libraries" if MAJOR >= 15 else "PostgreSQL 15"
+        ) in caught.value.diag.message_hint
 
 
+@needs(19)
+def test_a_slot_turns_decoding_on_under_wal_level_replica(installation):
+    with Cluster.temporary(installation, {"shared_preload_libraries": "pgcolumnar"}) as server:
+        server.execute(
+            "CREATE TABLE t (id int) USING pgcolumnar",
+            "SELECT pg_create_logical_replication_slot('s', 'test_decoding')",
+            "INSERT INTO t VALUES (7)",
+        )
+        with server.connect() as db:
+            changes = db.execute("SELECT data FROM pg_logical_slot_get_changes('s', NULL, NULL)").fetchall()
+        assert ("table public.t: INSERT: id[integer]:7",) in changes
+
+
+@needs(19)
+def test_repack(publisher):
+    with table(publisher, "pgcolumnar", "primary key") as db:
+        db.execute(f"INSERT INTO t {ROWS(1, 2000)}; DELETE FROM t WHERE k = 1")
+        with pytest.raises(psycopg.errors.FeatureNotSupported):
+            db.execute("REPACK (CONCURRENTLY) t")
+        db.execute("REPACK t")
+        assert db.execute("SELECT row_count FROM pgcolumnar.stats('t')").fetchall() == [(1800,)]
+
+
+@needs(15)
 @pytest.mark.parametrize("identity", [*IDENTITIES.values(), "ALTER TABLE t REPLICA IDENTITY NOTHING"])
 def test_decoded_changes_equal_heaps(publisher, layout, identity):
     """Through a spill to disk and a crash, and with the other database's changes in the same WAL."""

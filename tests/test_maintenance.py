@@ -110,8 +110,10 @@ def test_a_trickled_table_becomes_columnar_by_itself(db):
 
 def test_autovacuum_cleans_and_analyzes(installation):
     with Cluster.temporary(installation, {"autovacuum_naptime": 1}) as server, server.connect() as db:
-        db.execute(f"CREATE TABLE t (id, k, v) USING pgcolumnar AS {ROWS(1, 20_000)}")
-        db.execute("DELETE FROM t WHERE k < 7; SELECT pg_stat_force_next_flush()")
+        # A session reports its statistics as it ends.
+        server.execute(
+            f"CREATE TABLE t (id, k, v) USING pgcolumnar AS {ROWS(1, 20_000)}; DELETE FROM t WHERE k < 7"
+        )
         analyzed = (
             "SELECT autoanalyze_count > 0 AND n_dead_tup = 0 FROM pg_stat_user_tables WHERE relname = 't'"
         )

@@ -1,7 +1,7 @@
 """Aggregates, grouping, DISTINCT and top-N in the engine."""
 
 import pytest
-from native import load_events, nodes, run_native, steps
+from native import nodes, run_native, steps
 
 GROUPINGS = [
     "SELECT count(*) FROM events",
@@ -78,19 +78,6 @@ SWITCHES = [
     "enable_compressed_execution",
     "enable_late_materialization",
 ]
-
-
-@pytest.fixture(scope="module")
-def events(module_twins):
-    return load_events(module_twins)
-
-
-@pytest.fixture
-def session(events):
-    """For tests that change settings or rows."""
-    session = events.connect()
-    yield session
-    session.close()
 
 
 @pytest.mark.parametrize("sql", GROUPINGS)

@@ -98,6 +98,6 @@ def test_only_the_owner_of_a_columnar_table_sets_options(db, call):
         db.execute(f"SELECT pgcolumnar.{call}")
     db.execute("RESET ROLE; ALTER TABLE t OWNER TO pg_monitor; SET ROLE pg_monitor")
     db.execute(f"SELECT pgcolumnar.{call}")
-    db.execute("RESET ROLE; ALTER TABLE t SET ACCESS METHOD heap")
+    db.execute("RESET ROLE; SELECT pgcolumnar.alter_table_set_access_method('t', 'heap')")
     with pytest.raises(psycopg.errors.WrongObjectType):
         db.execute(f"SELECT pgcolumnar.{call}")

@@ -7,6 +7,7 @@ import os
 import random
 
 import pytest
+from majors import since
 from psycopg.pq import TransactionStatus
 
 from harness.tables import SMALL_STRIPES, check_tables
@@ -50,9 +51,12 @@ def write(dice):
             f"UPDATE t SET id = -id - 1 WHERE id >= 0 AND {condition(dice)}",
             f"DELETE FROM t WHERE {condition(dice)} RETURNING id",
             f"DELETE FROM t WHERE id < 0 OR {condition(dice)}",
-            f"""MERGE INTO t USING ({rows}) s (id, k) ON s.id = t.id WHEN MATCHED AND t.k < 5 THEN DELETE
+            *since(
+                15,
+                f"""MERGE INTO t USING ({rows}) s (id, k) ON s.id = t.id WHEN MATCHED AND t.k < 5 THEN DELETE
                 WHEN MATCHED THEN UPDATE SET k = s.k
                 WHEN NOT MATCHED THEN INSERT (id, k) VALUES (s.id, s.k)""",
+            ),
         ]
     )
 

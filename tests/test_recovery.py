@@ -5,7 +5,7 @@ import pytest
 from harness.cluster import Cluster, value
 from harness.crashes import SETTINGS, MixedLoad
 from harness.tables import LAYOUTS, check_tables, fill
-from harness.twins import Twins
+from harness.twins import METHODS, Twins
 
 WAL_LEVELS = {"replica": {}, "minimal": {"max_wal_senders": 0, "wal_skip_threshold": 0}}
 ROWS = "g, md5(g::text)"
@@ -63,12 +63,13 @@ def test_new_files_survive(twins):
         "DELETE FROM truncated WHERE id > 2500; COMMIT",
         "ALTER TABLE retyped ALTER id TYPE bigint",
         "VACUUM FULL vacuumed",
-        "ALTER TABLE converted SET ACCESS METHOD heap; ALTER TABLE converted SET ACCESS METHOD {database}",
         "DELETE FROM refilled",
         "VACUUM refilled",
         "INSERT INTO refilled TABLE truncated",
         "BEGIN; TRUNCATE created; ROLLBACK",
     )
+    for method in METHODS:
+        twins.columnar.execute("SELECT pgcolumnar.alter_table_set_access_method('converted', %s)", [method])
     check_tables(crash(twins))
 
 

@@ -1,20 +1,8 @@
 """The columnar scan under PostgreSQL's own nodes."""
 
 import pytest
-from native import load_events, nodes, run_native, small_stripes, steps
-
-
-@pytest.fixture(scope="module")
-def events(module_twins):
-    return load_events(module_twins)
-
-
-@pytest.fixture
-def session(events):
-    """For tests that change settings or rows."""
-    session = events.connect()
-    yield session
-    session.close()
+from majors import since
+from native import nodes, run_native, small_stripes, steps
 
 
 @pytest.mark.parametrize(
@@ -124,7 +112,9 @@ def test_where_current_of(session, lock):
         "UPDATE events SET city = 'x' WHERE amount = 42 RETURNING id, token",
         "DELETE FROM events WHERE token LIKE 'ab%' RETURNING id",
         "SELECT id FROM events WHERE amount = 42 FOR UPDATE",
-        "MERGE INTO events USING generate_series(1, 9000, 9) n ON id = n WHEN MATCHED THEN DELETE",
+        *since(
+            15, "MERGE INTO events USING generate_series(1, 9000, 9) n ON id = n WHEN MATCHED THEN DELETE"
+        ),
     ],
 )
 def test_changes_search_with_the_columnar_scan(session, sql):
@@ -185,7 +175,7 @@ def test_barrier_conditions_run_first(session):
 def test_parallel_workers_share_the_scan(session):
     for setting in "parallel_setup_cost", "parallel_tuple_cost", "min_parallel_table_scan_size":
         session.run(f"SET {setting} = 0")
-    sql = "SELECT bit_xor(id), count(*) FROM events WHERE id > 2000 AND md5(token) <> ''"
+    sql = "SELECT bit_or(id), count(*) FROM events WHERE id > 2000 AND md5(token) <> ''"
     [scan] = steps(session, sql, "scan", "ANALYZE")
     assert scan["Parallel Aware"] and scan["Chunk Groups Skipped by Min/Max"] == 2
     session.run(sql)

@@ -9,6 +9,7 @@ with a semicolon at the end of a line, and must succeed, unless a comment there 
 
 `b>` picks a session other than the first, and RESUME takes the outcome of its waiting statement.
 {database} stands for heap on one side and pgcolumnar on the other. At the end, all tables are compared.
+A name that ends with `(since 15)` is skipped on earlier majors.
 """
 
 import re
@@ -16,6 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from majors import needs
 
 from harness.tables import SMALL_STRIPES, check_tables, fill
 from harness.twins import Twins
@@ -30,7 +32,8 @@ def scenarios():
         parts = re.split(r"(?m)^-- # (.*)\n", path.read_text())
         for name, script in zip(parts[1::2], parts[2::2], strict=True):
             assert not STEP.sub("", script).strip(), f"cannot parse {name}"
-            yield pytest.param(STEP.findall(script), id=f"{path.stem}:{name.replace(' ', '_')}")
+            marks = [needs(int(major)) for major in re.findall(r"\(since (\d+)\)$", name)]
+            yield pytest.param(STEP.findall(script), id=f"{path.stem}:{name.replace(' ', '_')}", marks=marks)
 
 
 @pytest.fixture

@@ -2,7 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from harness.cluster import Cluster, value
+import psycopg
+import pytest
+
+from harness.cluster import Cluster, value, wait_until
 
 BY_INDEX = {"enable_seqscan": "off", "enable_bitmapscan": "off", "pgcolumnar.enable_custom_scan": "off"}
 
@@ -171,16 +174,31 @@ def test_a_bulk_change_that_fails_in_a_savepoint_lets_go_of_the_file(twins):
     twins.run("DELETE FROM t WHERE id = 6", "COMMIT", "TABLE t")
 
 
-def test_ending_a_session_during_its_first_load_is_no_crash(cluster, db):
-    db.execute("CREATE TABLE t (a text, b text, c text)")
-    table = value(db, "SELECT current_schema() || '.t'")
-    load = f"INSERT INTO {table} SELECT v, v, v FROM generate_series(1, 20000) g, md5(g::text) v"
-    for pause in range(10, 100, 10):
-        with cluster.connect(db.info.dbname) as victim, ThreadPoolExecutor(1) as pool:
-            pid = victim.info.backend_pid
-            statement = pool.submit(victim.execute, f"BEGIN; {load}; SELECT pg_sleep(60)")
-            db.execute(f"SELECT pg_sleep({pause / 1000}), pg_terminate_backend({pid})")
-            assert statement.exception()
+@pytest.mark.parametrize("last_row", [600, 2001, 10500])
+def test_ending_a_session_between_the_rows_of_a_load_is_no_crash(twins, db, last_row):
+    """While its first stripe fills, and while helpers encode one."""
+    db.execute("CREATE TABLE t (v text)")
+    victim = twins.connect().columnar
+    victim.execute("SET pgcolumnar.stripe_row_limit = 2000")
+    ends = f"CASE WHEN g = {last_row} THEN pg_terminate_backend(pg_backend_pid()) END"
+    with pytest.raises(psycopg.errors.AdminShutdown):
+        victim.execute(f"INSERT INTO t SELECT concat(md5(g::text), {ends}) FROM generate_series(1, 20000) g")
+    db.execute("LOCK t; SELECT pgcolumnar.verify('t')")
+    assert value(db, "SELECT count(*) FROM t") == 0
+
+
+def test_ending_a_session_in_the_middle_of_a_write_is_no_crash(twins, db):
+    """A writer reads its table's options as it starts to buffer, so a lock on those holds it there."""
+    db.execute("CREATE TABLE t (id int)")
+    victim = twins.connect().columnar
+    pid = victim.info.backend_pid
+    with ThreadPoolExecutor(1) as pool, db.transaction():
+        db.execute("LOCK pgcolumnar.options")
+        load = pool.submit(victim.execute, "INSERT INTO t SELECT generate_series(1, 20000)")
+        wait_until(lambda: value(db, "SELECT pg_blocking_pids(%s)", pid), "the load waits")
+        db.execute("SELECT pg_terminate_backend(%s)", [pid])
+        assert isinstance(load.exception(), psycopg.errors.AdminShutdown)
+    db.execute("LOCK t; SELECT pgcolumnar.verify('t')")
     assert value(db, "SELECT count(*) FROM t") == 0
 
 

@@ -1,6 +1,7 @@
 """Values of every type come back exactly as they went in, wherever they are stored."""
 
 import pytest
+from majors import MAJOR, since
 
 from harness.tables import SMALL_STRIPES, check_tables, fill
 from harness.twins import Twins
@@ -15,10 +16,10 @@ SAMPLES = {
     "int8": "0 | -1 | 9223372036854775807 | -9223372036854775808",
     "float4": f"{FLOATS} | 1e-45 | 3.4028235e38",
     "float8": f"{FLOATS} | 5e-324 | 1.7976931348623157e308",
-    "numeric": f"0 | 0.000 | 1.0 | 1.00 | -1e-70 | 1e300 | NaN | Infinity | -Infinity | {'9' * 39}",
+    "numeric": f"0 | 0.000 | 1.0 | 1.00 | -1e-70 | 1e300 | NaN | {'9' * 39}"
+    + " | Infinity | -Infinity" * (MAJOR >= 14),
     "numeric(12, 2)": "0 | -0.01 | 9999999999.99 | NaN",
     "numeric(38, 10)": f"0 | -{'9' * 28}.{'9' * 10} | 1.5",
-    "numeric(5, -3)": "0 | 12000 | -99999000",
     "money": "0 | -92233720368547758.08 | 1.5",
     "text": f" | a | a  | żółć 漢字 🦀 | {'x' * 126} | {'x' * 127} | {'long ' * 500}",
     "varchar(5)": " | a  | abcde",
@@ -57,12 +58,6 @@ SAMPLES = {
     "daterange": "[2000-01-01,infinity)",
     "tsrange": "[2000-01-01,2001-01-01]",
     "tstzrange": "(2000-01-01,2001-01-01)",
-    "int4multirange": "{} | {[1,2),[5,9)}",
-    "int8multirange": "{[1,2)}",
-    "nummultirange": "{[1.0,2.00)}",
-    "datemultirange": "{[2000-01-01,)}",
-    "tsmultirange": "{[2000-01-01,)}",
-    "tstzmultirange": "{[2000-01-01,)}",
     "oid": "0 | 2147483648 | 4294967295",
     "xid": "0 | 4294967295",
     "xid8": "0 | 18446744073709551615",
@@ -95,6 +90,17 @@ SAMPLES = {
     "positive": "1 | 5",
     "amount": "1.50 | 2",
 }
+if MAJOR >= 14:
+    SAMPLES |= {
+        "int4multirange": "{} | {[1,2),[5,9)}",
+        "int8multirange": "{[1,2)}",
+        "nummultirange": "{[1.0,2.00)}",
+        "datemultirange": "{[2000-01-01,)}",
+        "tsmultirange": "{[2000-01-01,)}",
+        "tstzmultirange": "{[2000-01-01,)}",
+    }
+SAMPLES |= since(15, ("numeric(5, -3)", "0 | 12000 | -99999000"))
+SAMPLES |= since(19, ("oid8", "0 | 18446744073709551615"), ("regdatabase", "postgres"))
 # Types with no input function, which only the server itself stores.
 INTERNAL = r"gtsvector|pg_node_tree|pg_ndistinct|pg_dependencies|pg_mcv_list|pg_brin_.*"
 

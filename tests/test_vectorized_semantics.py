@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from majors import needs_icu
 
 from harness.cluster import Cluster
 from harness.twins import Twins
@@ -145,6 +146,7 @@ def test_kernels_respect_the_right_to_execute(twins):
     twins.fails("SELECT max(reverse(word)) FROM t WHERE word = 'none'", "permission denied")
 
 
+@needs_icu
 def test_collations_decide_order_and_equality(twins):
     twins.run(f"""
         CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);

@@ -6,11 +6,15 @@
 import itertools
 import re
 
+from majors import MAJOR, since
+
 from .values import TYPES
 
 INTEGERS, FLOATS = ["int2", "int4", "int8"], ["float4", "float8"]
 NUMBERS, MOMENTS = [*INTEGERS, *FLOATS, "numeric"], ["date", "timestamp", "timestamptz"]
 COMPARABLE = [name for name in TYPES if name != "jsonb"]
+
+EXTRACTED = "numeric" if MAJOR >= 14 else "float8"
 
 COMPARISON = "«=¦<>¦<¦<=¦>¦>=»"
 DATE_FIELDS = "day¦week¦month¦quarter¦year¦dow¦isodow¦doy¦isoyear¦epoch"
@@ -81,8 +85,13 @@ def _forms() -> dict[str, list[str]]:
         x = f"{{{name}}}"
         add(name, f"date_trunc('{UNITS}', {x})", f"{x} «+¦-» {{interval}}")
         add(name, f"{x} «+¦-» interval '«1 hour¦1 day¦1 month 1 day»'")
-        add(name, f"date_bin('«15 minutes¦7 days¦1 microsecond»', {x}, '«2001-02-03 04:05¦2100-01-01»')")
-        add("numeric", f"extract(«{TIME_FIELDS}¦{DATE_FIELDS}» FROM {x})")
+        add(
+            name,
+            *since(
+                14, f"date_bin('«15 minutes¦7 days¦1 microsecond»', {x}, '«2001-02-03 04:05¦2100-01-01»')"
+            ),
+        )
+        add(EXTRACTED, f"extract(«{TIME_FIELDS}¦{DATE_FIELDS}» FROM {x})")
         add("float8", f"date_part('«{TIME_FIELDS}¦{DATE_FIELDS}»', {x})")
         add("interval", f"{x} - {x}")
         add("time", f"{x}::time")
@@ -131,6 +140,9 @@ def _forms() -> dict[str, list[str]]:
         "power({numeric}, 2)",
         "{numeric} «+¦-¦*¦/» «1¦0.125¦100000000000000»",
         "{text}::numeric",
+    )
+    add(
+        EXTRACTED,
         f"extract(«{DATE_FIELDS}» FROM {{date}})",
         f"extract(«{TIME_FIELDS}¦epoch» FROM {{time}})",
         "extract(«epoch¦year¦month¦day¦hour¦minute» FROM {interval})",
@@ -145,7 +157,9 @@ def _forms() -> dict[str, list[str]]:
         "substr({text}, {int4}«¦, 2¦, -1»)",
         "substring({text} FROM «-1¦2» FOR {int4})",
         "«left¦right»({text}, {int4})",
-        "split_part({text}, '«,¦ab¦/¦»', {int4})",
+        "split_part({text}, '«,¦ab¦/¦»', {int4})"
+        if MAJOR >= 14
+        else "split_part({text}, '«,¦ab¦/¦»', «1¦3»)",
         "replace({text}, {text}, '«¦é-»')",
         f"regexp_replace({{text}}, '«{'¦'.join(CHAINS)}»', '«\\1¦<\\2\\&\\\\>»'«¦, 'g'»)",
         "regexp_replace({text}, '«(a?)b¦W+»', '[\\1]', '«i¦gi»')",

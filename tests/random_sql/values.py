@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
+from majors import HAS_ICU, since
+
 SETUP = """
     CREATE TYPE mood AS ENUM ('low', 'high');
     ALTER TYPE mood ADD VALUE 'middle' BEFORE 'high';
@@ -99,7 +101,7 @@ FLOATS = [
 FLOATS += ["NaN", "Infinity", "-Infinity"]
 NUMERICS = ["0", "0.00", "1", "1.0", "1.000", "-1", "0.5", "-0.5", "2.5", "-2.505", "9999", "10000", "0.0001"]
 NUMERICS += ["32767.5", "9223372036854775807", "-9223372036854775808", "92233720368547758.08", "1e37", "1e60"]
-NUMERICS += ["1e-25", "1e-70", "0.3333333333333333333333", "NaN", "Infinity", "-Infinity"]
+NUMERICS += ["1e-25", "1e-70", "0.3333333333333333333333", "NaN", *since(14, "Infinity", "-Infinity")]
 TEXTS = [
     "",
     " ",
@@ -148,7 +150,7 @@ INTERVALS = [
     "1 year 1 day -1 second",
     "-90 minutes",
 ]
-INTERVALS += ["0.000001 seconds", "178000000 years", "2147483647 days", "2562047788 hours"]
+INTERVALS += ["0.000001 seconds", "178000000 years", "2147483647 days", *since(15, "2562047788 hours")]
 JSONS = ["{}", "[]", "1", '"a"', "null", '{"a": null}', '{"a": 1e40, "b": -0.50}', '["a", [1], {"a": 2}]']
 
 TYPES = {
@@ -175,7 +177,9 @@ TYPES = {
         ("numeric(12, 2)", "numeric(18, 0)", "numeric(18, 6)", "numeric(38, 10)", "price"),
         canonical="trim_scale({})",
     ),
-    "text": Type("text", TEXTS, _text, ("varchar(400)", 'text COLLATE "C"', 'text COLLATE "en-x-icu"')),
+    "text": Type(
+        "text", TEXTS, _text, ("varchar(400)", 'text COLLATE "C"', *['text COLLATE "en-x-icu"'] * HAS_ICU)
+    ),
     "char": Type("bpchar", TEXTS[:12], _text, ("char(45)",), canonical="{}::text"),
     "bytea": Type(
         "bytea", ["", "\\x00", "\\x0000", "\\xff", "a"], lambda random: "\\x" + random.randbytes(2).hex()

@@ -29,7 +29,7 @@ DO $$ BEGIN FOR i IN 1..600 LOOP UPDATE t SET k = k + 1 WHERE id = 1500; END LOO
 DO $$ BEGIN FOR i IN 1..600 LOOP UPDATE t SET k = k + 1 WHERE id = 1501; COMMIT; END LOOP; END $$;
 SELECT * FROM t WHERE id IN (1500, 1501);
 
--- # merge
+-- # merge (since 15)
 CREATE TABLE s AS SELECT g AS id, g % 4 AS op FROM generate_series(2000, 4000) g;
 MERGE INTO t USING s ON s.id = t.id
     WHEN MATCHED AND op = 0 THEN DELETE

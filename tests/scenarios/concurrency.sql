@@ -33,6 +33,9 @@ UPDATE t SET k = 50 WHERE id = 1500;
 b> UPDATE t SET k = k + bonus FROM s WHERE s.id = t.id AND t.id BETWEEN 1499 AND 1501 RETURNING *;  -- waits
 COMMIT;
 b> RESUME;
+
+-- # a re-check fetches the source of a merge (since 15)
+CREATE TABLE s AS SELECT id FROM t;
 BEGIN;
 UPDATE t SET k = 60 WHERE id = 1500;
 b> MERGE INTO t USING s ON s.id = t.id AND s.id = 1500 WHEN MATCHED AND k = 60 THEN UPDATE SET v = 'seen' WHEN MATCHED THEN DELETE;  -- waits

@@ -11,7 +11,7 @@ DELETE FROM t WHERE k = 2;
 UPDATE t SET v = 'new' WHERE k = 3;
 REFRESH MATERIALIZED VIEW CONCURRENTLY m;
 
--- # the access method changes in both directions
+-- # the access method changes in both directions (since 15)
 ALTER TABLE t ADD PRIMARY KEY (id);
 DELETE FROM t WHERE k = 1;
 ALTER TABLE t SET ACCESS METHOD heap;

@@ -73,15 +73,19 @@ DELETE FROM t;  -- fails: 42501
 
 -- # statistics counters
 CREATE INDEX ON t (id);
-SELECT pg_stat_force_next_flush();
-BEGIN;
+b> BEGIN;
+b> INSERT INTO t SELECT -g FROM generate_series(1, 600) g;
+b> UPDATE t SET id = id + 5000 WHERE k = 1;
+b> DELETE FROM t WHERE k = 2;
+b> SET LOCAL enable_seqscan = off;
+b> SELECT * FROM t WHERE id = 1500;
+b> SELECT seq_scan, idx_scan, idx_tup_fetch, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_xact_user_tables WHERE relid = 't'::regclass;
+b> COMMIT;
+
+-- # vacuum reports its counts (since 15)
 INSERT INTO t SELECT -g FROM generate_series(1, 600) g;
 UPDATE t SET id = id + 5000 WHERE k = 1;
 DELETE FROM t WHERE k = 2;
-SET LOCAL enable_seqscan = off;
-SELECT * FROM t WHERE id = 1500;
-SELECT seq_scan, idx_scan, idx_tup_fetch, n_tup_ins, n_tup_upd, n_tup_del FROM pg_stat_xact_user_tables WHERE relid = 't'::regclass;
-COMMIT;
 SELECT pg_stat_force_next_flush();
 VACUUM t;
 SELECT n_live_tup, n_dead_tup, vacuum_count FROM pg_stat_user_tables WHERE relid = 't'::regclass;
