@@ -110,3 +110,11 @@ fn provider_of(collation: Oid) -> std::ffi::c_char {
         provider.value() as _
     }
 }
+
+pub fn empty_expression_state() -> pg_sys::ExprState {
+    let tag = pg_sys::NodeTag::T_ExprState;
+    cfg_select! {
+        pg_since = "15" => pg_sys::ExprState { type_: tag, ..Default::default() },
+        _ => pg_sys::ExprState { tag, ..Default::default() },
+    }
+}

@@ -85,10 +85,9 @@ impl Feed {
     /// The COPY's loop is running, with that command id and those options for its inserts.
     pub unsafe fn attach(mut state: State, source: Box<dyn Source>, cid: u32, options: InsertOptions) {
         let hook = pg_sys::ExprState {
-            type_: pg_sys::NodeTag::T_ExprState,
             flags: pg_sys::EEO_FLAG_IS_QUAL as u8,
             evalfunc: Some(produce_row),
-            ..Default::default()
+            ..crate::compat::expr::empty_expression_state()
         };
         let feed = Self {
             hook,
