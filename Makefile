@@ -6,7 +6,7 @@ OLD_PG := 15
 NEW_PG := 18
 
 .PHONY: test test-all lint clippy test-rust test-server test-upgrade test-dbt install package psql demo clean
-.PHONY: bench bench-conditions bench-analytics bench-tpch bench-transactions bench-operations
+.PHONY: bench bench-conditions bench-analytics bench-tpch bench-files bench-transactions bench-operations
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -24,7 +24,7 @@ lint: clippy
 	$(RUN) mypy
 
 test-rust:
-	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-copy -p pgcolumnar-format -p pgcolumnar-engine
+	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-copy -p pgcolumnar-format -p pgcolumnar-engine -p pgcolumnar-files
 
 test-server:
 	$(RUN) pytest --numprocesses=2 --dist=loadfile $(ARGS)
@@ -60,6 +60,9 @@ bench-analytics:
 
 bench-tpch:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.tpch $(ARGS)
+
+bench-files:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.files $(ARGS)
 
 bench-transactions:
 	@$(RUN) python -m bench.transactions $(ARGS)

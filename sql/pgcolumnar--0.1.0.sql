@@ -108,3 +108,52 @@ CROSS JOIN LATERAL pgcolumnar.column_sizes(CASE
 JOIN pg_catalog.pg_attribute AS attribute ON attribute.attrelid = class.oid AND attribute.attnum = sizes.attnum;
 COMMENT ON VIEW pgcolumnar.column_stats IS 'the encodings and bytes of each column of the columnar tables that you can read';
 GRANT SELECT ON pgcolumnar.column_stats TO PUBLIC;
+
+-- Files
+
+CREATE FUNCTION pgcolumnar.import_parquet(table_name regclass, path text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'import_parquet_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.import_parquet IS 'add the rows of Parquet files to a table, and count them';
+
+CREATE FUNCTION pgcolumnar.import_arrow(table_name regclass, path text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'import_arrow_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.import_arrow IS 'add the rows of Arrow IPC files or streams to a table, and count them';
+
+CREATE FUNCTION pgcolumnar.export_parquet(
+    table_name regclass,
+    path text,
+    row_group_size bigint DEFAULT NULL,
+    compression text DEFAULT NULL,
+    partition_by text[] DEFAULT NULL
+) RETURNS bigint AS 'MODULE_PATHNAME', 'export_parquet_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.export_parquet IS 'write the rows of a table as Parquet, and count them';
+
+CREATE FUNCTION pgcolumnar.export_arrow(
+    table_name regclass,
+    path text,
+    row_group_size bigint DEFAULT NULL,
+    compression text DEFAULT NULL,
+    partition_by text[] DEFAULT NULL
+) RETURNS bigint AS 'MODULE_PATHNAME', 'export_arrow_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.export_arrow IS 'write the rows of a table as Arrow IPC, and count them';
+
+CREATE FUNCTION pgcolumnar.parquet_schema(path text)
+    RETURNS TABLE (column_name text, data_type text, nullable boolean)
+    AS 'MODULE_PATHNAME', 'parquet_schema_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.parquet_schema IS 'the columns of Parquet files, from their footers';
+
+CREATE FUNCTION pgcolumnar.read_parquet(path text) RETURNS SETOF record
+    AS 'MODULE_PATHNAME', 'read_parquet_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.read_parquet IS 'the rows of Parquet files, with the columns that the call defines';
+
+CREATE FUNCTION pgcolumnar.parquet_handler() RETURNS fdw_handler
+    AS 'MODULE_PATHNAME', 'parquet_handler_wrapper' LANGUAGE C;
+COMMENT ON FUNCTION pgcolumnar.parquet_handler IS 'the callbacks of the pgcolumnar_parquet foreign-data wrapper';
+
+CREATE FUNCTION pgcolumnar.parquet_validator(options text[], catalog oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'parquet_validator_wrapper' LANGUAGE C STRICT;
+COMMENT ON FUNCTION pgcolumnar.parquet_validator IS 'check the options of a Parquet foreign table';
+
+CREATE FOREIGN DATA WRAPPER pgcolumnar_parquet
+    HANDLER pgcolumnar.parquet_handler VALIDATOR pgcolumnar.parquet_validator;
+COMMENT ON FOREIGN DATA WRAPPER pgcolumnar_parquet IS 'query Parquet files in place';

@@ -7,6 +7,7 @@ mod compat;
 mod copy;
 mod crew;
 mod executor;
+mod files;
 mod load;
 mod planner;
 mod replication;

@@ -6,6 +6,7 @@ import pytest
 from native import load_events
 
 from harness.cluster import Cluster
+from harness.files import server_folder
 from harness.installation import Installation
 from harness.tables import LAYOUTS
 from harness.twins import Twins
@@ -87,3 +88,10 @@ def session(events):
     session = events.connect()
     yield session
     session.close()
+
+
+@pytest.fixture
+def folder():
+    """For files that the server reads or writes."""
+    with server_folder() as path:
+        yield path

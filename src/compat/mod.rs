@@ -11,6 +11,7 @@ mod copy13;
 #[cfg(pg_since = "15")]
 mod decoding;
 pub mod expr;
+pub mod files;
 mod index_deletion;
 pub mod join;
 pub mod planner;

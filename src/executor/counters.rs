@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use pgcolumnar_engine::{JoinStatistics, ScanStatistics, Statistics};
 
+use crate::files::fdw::FileCounts;
+
 type ScanCounter = (&'static CStr, fn(&ScanStatistics) -> u64);
 
 const SCAN_COUNTERS: [ScanCounter; 10] = [
@@ -27,6 +29,7 @@ pub struct Counters {
     /// Zero for a step that another one ran.
     pub thread_count: usize,
     pub spilled_bytes: u64,
+    pub files: FileCounts,
     /// Of a join's largest run.
     pub join: JoinStatistics,
     pub task_time: Duration,
@@ -39,7 +42,9 @@ impl Counters {
         self.task_time += statistics.task_time;
     }
 
-    pub fn add_scan(&mut self, statistics: &ScanStatistics) {
+    pub fn add_scan(&mut self, statistics: &ScanStatistics, files: FileCounts) {
+        self.files.read += files.read;
+        self.files.skipped += files.skipped;
         for (count, (_, read)) in self.scan.iter_mut().zip(SCAN_COUNTERS) {
             *count += read(statistics);
         }

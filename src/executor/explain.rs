@@ -34,9 +34,13 @@ pub unsafe fn explain(
             names_tables: (*output).verbose || (step.is_some() && table_count > 1),
         };
         let conditions = Conditions::of_plan(custom);
+        let reads_files = (*state).ss.ss_currentRelation.as_ref().is_some_and(|own| own.rd_tableam.is_null());
         let mut reasons = Vec::new();
         match &step {
             None => {
+                if reads_files {
+                    crate::files::fdw::explain_path((*state).ss.ss_currentRelation, output);
+                }
                 printer.columns(state, &conditions);
                 reasons.extend(conditions.residual.iter().filter_map(|condition| condition.obstacle()));
                 let notes = Expression::all(custom.custom_private).iter().filter_map(Expression::as_note);
@@ -50,7 +54,7 @@ pub unsafe fn explain(
         reasons.dedup();
         printer.list(c"Not Native", reasons.into_iter().map(String::into_bytes));
         if (*output).analyze {
-            printer.counters(counters, step.is_none());
+            printer.counters(counters, step.is_none(), reads_files);
             if let Some(row_count) = kept_of(state).row_count() {
                 pg_sys::ExplainPropertyInteger(
                     c"Rows Kept for Rescans".as_ptr(),
@@ -164,16 +168,25 @@ impl Printer {
         unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output) };
     }
 
-    fn counters(&self, counters: &Counters, is_scan: bool) {
+    fn counters(&self, counters: &Counters, is_scan: bool, reads_files: bool) {
         // SAFETY: `explain` was given the state.
         let is_text = unsafe { (*self.output).format } == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT;
         let show = |label: &CStr, count: u64| {
             // SAFETY: as above.
             unsafe { pg_sys::ExplainPropertyInteger(label.as_ptr(), ptr::null(), count as i64, self.output) }
         };
+        if reads_files {
+            show(c"Files Read", counters.files.read);
+            show(c"Files Skipped by Folder", counters.files.skipped);
+        }
         for (index, (label, count)) in counters.scan_counts().enumerate() {
             if is_scan && (count > 0 || index == 0 || !is_text) {
-                show(label, count);
+                let for_files =
+                    || label.to_string_lossy().replace("Chunk", "Row").replace("Bytes Read", "Column Bytes");
+                show(
+                    reads_files.then(|| CString::new(for_files()).ok()).flatten().as_deref().unwrap_or(label),
+                    count,
+                );
             }
         }
         if !counters.join.method.is_empty() {

@@ -22,4 +22,5 @@ mod source;
 mod spill;
 
 pub use callbacks::create_state;
-pub use node::in_context;
+pub use node::{in_context, new_context};
+pub use source::PlanRows;

@@ -63,8 +63,10 @@ impl Node {
     #[inline]
     pub fn is_in_row_mode(&mut self) -> bool {
         // SAFETY: by `new`'s contract.
-        let (estate, is_scan) =
-            unsafe { (&*(*self.state).ss.ps.state, !(*self.state).ss.ss_currentRelation.is_null()) };
+        let (estate, relation) =
+            unsafe { (&*(*self.state).ss.ps.state, (*self.state).ss.ss_currentRelation.as_ref()) };
+        // A foreign table is only planned for where it is read forwards and needs no re-check.
+        let is_scan = relation.is_some_and(|relation| !relation.rd_tableam.is_null());
         let is_backward = estate.es_direction == ScanDirection::BackwardScanDirection;
         if is_scan && (is_backward || !estate.es_epq_active.is_null()) && self.row_mode.is_none() {
             // SAFETY: by `new`'s contract, and the node is a scan.
@@ -158,14 +160,17 @@ impl Node {
         self.is_finished = true;
         let statistics = query.statistics().clone();
         drop(query);
+        let file_counts: Vec<_> = host.sources.iter().map(super::source::Source::file_counts).collect();
         host.close();
         self.counters.add_run(&statistics);
         for tally in tallies {
             let is_own = tally.state == self.state.cast();
-            if let Some(scan) = tally.scan_id.and_then(|id| statistics.scans.get(id)) {
+            if let Some((scan, files)) =
+                tally.scan_id.and_then(|id| Some((statistics.scans.get(id)?, file_counts[id])))
+            {
                 // SAFETY: only a native step has a scan id, and a fused one is not in use.
                 if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
-                    .add_scan(scan);
+                    .add_scan(scan, files);
             }
             if let RowCount::Join(id) = tally.rows
                 // SAFETY: a tally is of a node of the running plan.
@@ -268,6 +273,11 @@ fn sqlstate(error: &Error) -> PgSqlErrorCode {
 
 pub fn report(error: impl Into<Error>) -> ! {
     let error = error.into();
+    if let Error::Foreign(cause) = &error
+        && let Some(cause) = cause.downcast_ref::<pgcolumnar_files::Error>()
+    {
+        crate::files::report(cause.clone());
+    }
     ErrorReport::new(sqlstate(&error), error.to_string(), function_name!()).report(PgLogLevel::ERROR);
     unreachable!("an error does not return")
 }

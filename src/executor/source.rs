@@ -12,6 +12,7 @@ use super::heap::HeapRows;
 use super::kept::Matches;
 use super::node::{in_context, report};
 use crate::compat;
+use crate::files::fdw::{FileCounts, FileScan};
 use crate::storage::maintain::verify::verify_columns;
 use crate::storage::values::{ColumnType, missing_value};
 use crate::storage::visibility::Viewer;
@@ -26,6 +27,7 @@ const PIECE_BYTES: usize = 4 << 20;
 
 pub enum Source {
     Tables(Tables),
+    Files(FileScan),
     Heap(HeapRows),
     Plan(PlanRows),
     Empty,
@@ -35,10 +37,15 @@ impl Source {
     pub fn next_piece(&mut self) -> Option<Piece> {
         match self {
             Self::Tables(tables) => tables.next_piece(),
+            Self::Files(files) => files.next_piece(),
             Self::Heap(heap) => heap.next_rows().map(Piece::Rows),
             Self::Plan(rows) => rows.next_piece(),
             Self::Empty => None,
         }
+    }
+
+    pub fn file_counts(&self) -> FileCounts {
+        if let Self::Files(files) = self { files.counts } else { FileCounts::default() }
     }
 
     /// The engine does not know where its bytes came from. This raises an error that does, if it can.
@@ -207,7 +214,7 @@ impl PlanRows {
         Self { state, types, is_finished: false }
     }
 
-    fn next_piece(&mut self) -> Option<Piece> {
+    pub fn next_piece(&mut self) -> Option<Piece> {
         let mut rows = Rows {
             row_count: 0,
             columns: self.types.iter().map(|ty| ColumnBuffer::new(ty.kind())).collect(),

@@ -26,11 +26,20 @@ impl Notes {
     /// `rel` is valid.
     pub unsafe fn find<'a>(rel: *mut RelOptInfo) -> Option<&'a mut Self> {
         // SAFETY: by the caller's promise.
-        unsafe { (*rel).fdwroutine.is_null().then(|| Self::of(rel)) }
+        unsafe { Self::fit(rel).then(|| Self::of(rel)) }
+    }
+
+    /// Our own wrapper leaves the field alone.
+    ///
+    /// # Safety
+    /// `rel` is valid.
+    unsafe fn fit(rel: *const RelOptInfo) -> bool {
+        // SAFETY: by the caller's promise.
+        unsafe { (*rel).fdwroutine.is_null() || crate::files::fdw::is_parquet(rel) }
     }
 
     /// # Safety
-    /// `rel` is not a foreign table or join.
+    /// `rel` is not a foreign table or join of another wrapper's.
     pub unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
         // SAFETY: by the caller's promise; zeroes are empty notes. The genetic optimizer works in memory that
         // is freed before the relation is.
@@ -53,7 +62,7 @@ pub unsafe fn reads_natively(root: *mut PlannerInfo) -> bool {
     unsafe {
         members((*root).all_baserels).any(|index| {
             let rel = &**(*root).simple_rel_array.add(index);
-            rel.fdwroutine.is_null()
+            Notes::fit(rel)
                 && rel.fdw_private.cast::<Notes>().as_ref().is_some_and(|notes| notes.reads_natively)
         })
     }

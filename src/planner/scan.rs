@@ -9,9 +9,10 @@ use super::notes::{Notes, mark_native};
 use super::step::{Conditions, StepKind};
 use super::{cost, range_entry};
 use crate::api::settings::ENABLE_QUAL_PUSHDOWN;
+use crate::files::fdw;
 use crate::storage;
 
-/// A columnar table that the columnar scan can read for this query.
+/// A columnar table or a Parquet foreign table that the columnar scan can read for this query.
 #[derive(Clone, Copy)]
 pub struct Table {
     root: *mut PlannerInfo,
@@ -54,7 +55,7 @@ impl Table {
                 return None;
             }
             let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
-            let is_columnar = storage::is_columnar(relation);
+            let is_columnar = storage::is_columnar(relation) || fdw::is_scannable(root, rel);
             pg_sys::table_close(relation, pg_sys::NoLock as _);
             if is_columnar && !Notes::of(rel).has_conditions && ENABLE_QUAL_PUSHDOWN.get() {
                 let is_native =
@@ -97,7 +98,9 @@ impl Table {
     fn new_path<'a>(self, target: *mut pg_sys::PathTarget, run_cost: f64) -> &'a mut Path {
         // SAFETY: `find` checked the relation.
         let (path, rel) = unsafe { (StepKind::Scan.new_path(self.rel, target), &*self.rel) };
-        path.flags |= pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
+        if rel.fdwroutine.is_null() {
+            path.flags |= pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
+        }
         path.path.rows = rel.rows;
         path.path.startup_cost = cost::setup() + rel.baserestrictcost.startup;
         path.path.total_cost = path.path.startup_cost + run_cost;
@@ -192,8 +195,10 @@ unsafe fn clauses(conditions: &[*mut RestrictInfo]) -> Vec<Expression> {
 pub unsafe fn note_refusal(rel: *mut RelOptInfo, reason: &str) {
     // SAFETY: by the caller's promise.
     unsafe {
-        if (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL && (*rel).fdwroutine.is_null() {
-            Notes::of(rel).refusals = expression_list(&[Expression::note(reason)]);
+        if (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL
+            && let Some(notes) = Notes::find(rel)
+        {
+            notes.refusals = expression_list(&[Expression::note(reason)]);
         }
     }
 }
@@ -215,8 +220,8 @@ pub unsafe extern "C-unwind" fn plan(
         plan.scan.scanrelid = (*rel).relid;
         let parent = pg_sys::bms_next_member((*rel).top_parent_relids, -1);
         let queried = if parent < 0 { rel } else { pg_sys::find_base_rel(root, parent) };
-        if (*queried).fdwroutine.is_null() {
-            plan.custom_private = Notes::of(queried).refusals;
+        if let Some(notes) = Notes::find(queried) {
+            plan.custom_private = notes.refusals;
         }
         &mut plan.scan.plan
     }

@@ -17,6 +17,9 @@ pub enum Error {
     /// In a sum or an average of intervals.
     #[error("interval out of range")]
     IntervalOverflow,
+    /// Of a [`crate::Decoder`], for the host to make sense of.
+    #[error(transparent)]
+    Foreign(Box<dyn std::error::Error + Send + Sync>),
     #[error("helper thread failed: {0}")]
     Panic(String),
 }

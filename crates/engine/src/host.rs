@@ -8,6 +8,7 @@ use std::ops::Range;
 use pgcolumnar_format::ColumnBuffer;
 
 use crate::expr;
+use crate::foreign::RowGroup;
 
 pub trait Host: expr::Host {
     /// The next part of the input of the scan with this id. Not called again once it returned `None`.
@@ -35,6 +36,7 @@ pub struct Resources {
 pub enum Piece {
     Stripe(Box<dyn Stripe>),
     Rows(Rows),
+    RowGroup(Box<dyn RowGroup>),
 }
 
 /// Encoded columns, read on demand. `column` counts the scan's columns, so each partition maps it to an

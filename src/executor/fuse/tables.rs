@@ -3,6 +3,7 @@
 use std::ptr;
 
 use pgcolumnar_engine::Plan;
+use pgcolumnar_engine::expr::Expr;
 use pgcolumnar_engine::vector::LogicalType;
 use pgcolumnar_format::ColumnKind;
 use pgrx::pg_sys::{self, AppendState, ScanState};
@@ -15,12 +16,21 @@ use crate::executor::heap::HeapRows;
 use crate::executor::host::Host;
 use crate::executor::kept::Lookup;
 use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
+use crate::files::fdw::FileScan;
 use crate::planner::expr::{Role, logical_type};
 use crate::planner::nodes::Expression;
 use crate::planner::step::StepKind;
 use crate::storage::table::Table;
 use crate::storage::values::ColumnType;
 use crate::{compat, storage};
+
+impl PlanNode {
+    /// Whether this columnar scan is of a foreign table.
+    fn reads_files(self) -> bool {
+        // SAFETY: the caller checked that it is a scan.
+        unsafe { (*(*self.0.cast::<ScanState>()).ss_currentRelation).rd_tableam.is_null() }
+    }
+}
 
 impl Fuser {
     /// At least `columns` of the rows that pass `conditions`, from columnar scans of one shape.
@@ -47,6 +57,12 @@ impl Fuser {
         let translated: Vec<_> =
             conditions.iter().map(|&part| self.translate_as(Role::ScanCondition, part, &stream)).collect();
 
+        if nodes[0].reads_files() {
+            // SAFETY: the node has the attributes, and the run's memory is current.
+            let mut files = unsafe { FileScan::new(nodes[0].0.cast(), &numbers, &nodes[0].conditions()) };
+            stream.most_rows = files.estimate_row_count();
+            return self.attach(stream, nodes[0], Source::Files(files), translated);
+        }
         let cursor = shared.map_or(ptr::null(), |shared| &raw const shared.cursor);
         // SAFETY: the tables have these attributes, and outlive the run like the snapshot and the cursor.
         let tables = |nodes: &[PlanNode]| unsafe {
@@ -75,14 +91,25 @@ impl Fuser {
         }
         let mut source = tables(&scanned);
         source.matches = matches;
-        *self.host.sources.last_mut().expect("the scan has a source") = Source::Tables(source);
         if self.top.kind() != Some(StepKind::Scan) {
             stream.most_rows = scanned.iter().map(|node| storage::stored_row_count(table(node)) as f64).sum();
         }
+        self.attach(stream, nodes[0], Source::Tables(source), translated)
+    }
+
+    /// Completes the scan that was added last.
+    fn attach(
+        &mut self,
+        mut stream: Stream,
+        node: PlanNode,
+        source: Source,
+        conditions: Vec<Expr>,
+    ) -> Stream {
+        *self.host.sources.last_mut().expect("the scan has a source") = source;
         if let Plan::Scan(scan) = &mut stream.plan {
-            scan.conditions = translated;
+            scan.conditions = conditions;
         }
-        self.tally(nodes[0], Some(self.host.sources.len() - 1), &stream);
+        self.tally(node, Some(self.host.sources.len() - 1), &stream);
         stream
     }
 
@@ -129,7 +156,11 @@ impl Fuser {
         let mut chains: Vec<(Expression, Vec<PlanNode>)> = Vec::new();
         let mut streams = Vec::new();
         for member in members {
-            if member.kind() != Some(StepKind::Scan) || !member.is_fusable() || self.is_instrumented() {
+            if member.kind() != Some(StepKind::Scan)
+                || !member.is_fusable()
+                || member.reads_files()
+                || self.is_instrumented()
+            {
                 streams.push(self.output_of(member));
                 continue;
             }

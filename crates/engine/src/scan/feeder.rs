@@ -10,6 +10,7 @@ use super::morsel::{Group, Morsel, Step};
 use super::packed::Packed;
 use super::predicate::Predicate;
 use super::prune::{Evidence, Judge, Judgement, Verdict};
+use super::row_group::OpenRowGroup;
 use super::source::StripeSource;
 use super::summary::summarize;
 use crate::error::Result;
@@ -28,6 +29,7 @@ pub struct Input {
     pub is_exhausted: bool,
     piece_count: usize,
     upcoming: VecDeque<Piece>,
+    row_group: Option<OpenRowGroup>,
     /// By serial, those that may be read again.
     pub stripes: BTreeMap<usize, Box<dyn Stripe>>,
     /// In a pulled scan, the morsels whose conditions are done.
@@ -84,6 +86,13 @@ impl<'a> ScanFeeder<'a> {
             self.input.upcoming.extend(ranked.into_iter().map(|(_, piece)| piece));
         }
         Ok(self.input.upcoming.pop_front())
+    }
+
+    fn next_slice(&mut self, serial: usize) -> Option<Morsel> {
+        let mut rows = self.input.row_group.take()?;
+        let morsel = rows.next_morsel(serial, self.plan, self.sink.is_some())?;
+        self.input.row_group = Some(rows);
+        Some(morsel)
     }
 
     fn open_stripe(&mut self, serial: usize, source: &mut StripeSource<'_>) -> Result<Morsel> {
@@ -248,16 +257,29 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
         }
         while self.morsels_left > 0 {
             context.host.check_interrupts();
-            let Some(piece) = self.next_piece(context)? else { break };
-            let (serial, statistics) =
-                (self.input.piece_count, &mut context.state.statistics.scans[self.plan.id]);
+            let serial = self.input.piece_count;
             self.input.piece_count += 1;
+            if let Some(mut morsel) = self.next_slice(serial) {
+                self.add_join_steps(&mut morsel, vec![Vec::new(); self.plan.filters.len()]);
+                self.morsels_left -= 1;
+                match self.advance(morsel, &mut context.state.statistics.scans[self.plan.id])? {
+                    None => continue,
+                    morsel => return Ok(morsel),
+                }
+            }
+            let Some(piece) = self.next_piece(context)? else { break };
+            let statistics = &mut context.state.statistics.scans[self.plan.id];
             let morsel = match piece {
                 Piece::Stripe(mut stripe) => {
                     let morsel =
                         self.open_stripe(serial, &mut StripeSource { stripe: &mut *stripe, statistics })?;
                     self.input.stripes.insert(serial, stripe);
                     morsel
+                }
+                Piece::RowGroup(rows) => {
+                    let threshold = self.sink.filter(|_| self.plan.may_skip_rows()).and_then(Sink::threshold);
+                    self.input.row_group = OpenRowGroup::new(rows, self.plan, threshold, statistics);
+                    continue;
                 }
                 Piece::Rows(rows) => {
                     statistics.rows_in += rows.row_count as u64;

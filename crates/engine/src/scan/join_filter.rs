@@ -9,7 +9,9 @@ use super::predicate::Predicate;
 use super::prune::{Evidence, Judge, MOST_PROBED_VALUES, Verdict};
 use crate::error::Result;
 use crate::expr::{Expr, Operator};
+use crate::foreign::RowGroup;
 use crate::join::JoinFilter;
+use crate::vector::Scalar;
 
 /// A filter that lets more than this share of rows pass saves less than it costs.
 const MOST_PASSING_SHARE: f64 = 0.75;
@@ -44,6 +46,13 @@ impl ScanFilter {
 
     pub fn is_worth_testing(&self, serial: usize) -> bool {
         self.passing_share() <= MOST_PASSING_SHARE || serial.is_multiple_of(MORSELS_PER_TRIAL)
+    }
+
+    pub fn rules_out(&self, rows: &dyn RowGroup) -> bool {
+        let JoinFilter { key, set, .. } = &self.filter;
+        let column = key.as_column().filter(|_| self.filter.allows_skipping() && key.ty.is_ordered_word());
+        matches!(column.and_then(|column| rows.bounds(column).range),
+            Some([Scalar::Word(least), Scalar::Word(most)]) if set.covers((least, most)) == Some(false))
     }
 
     /// A verdict for each group of a stripe, or none at all.

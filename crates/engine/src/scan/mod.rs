@@ -11,6 +11,7 @@ mod packed;
 mod predicate;
 mod prune;
 mod reader;
+mod row_group;
 mod source;
 mod summary;
 mod worker;
@@ -165,7 +166,7 @@ impl ScanOperator {
         while self.input.filtered.is_empty() && !self.input.is_exhausted {
             let plan = &self.plan;
             let mut feeder = ScanFeeder::new(plan, &mut self.input, None, self.morsels_ahead);
-            scheduler::run(context, &mut feeder, &|| Ok(ScanWorker::new(plan, None)))?;
+            scheduler::run(context, &mut feeder, &|| ScanWorker::new(plan, None))?;
             // Running ahead pays only while rows are scarce.
             let row_count: usize = self.input.filtered.values().map(Morsel::selected_count).sum();
             let most = if row_count < 50_000 { MOST_MORSELS_AHEAD } else { self.morsels_ahead };
@@ -217,7 +218,7 @@ impl Operator for ScanOperator {
     fn drain(&mut self, context: &mut Context<'_>, sink: &dyn Sink) -> Result<()> {
         let plan = &self.plan;
         let mut feeder = ScanFeeder::new(plan, &mut self.input, Some(sink), usize::MAX);
-        scheduler::run(context, &mut feeder, &|| Ok(ScanWorker::new(plan, Some(sink.consumer()?))))
+        scheduler::run(context, &mut feeder, &|| ScanWorker::new(plan, Some(sink)))
     }
 
     fn restrict(&mut self, filter: &JoinFilter) {

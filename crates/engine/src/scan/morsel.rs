@@ -1,5 +1,6 @@
 //! One piece of a scan's input as a task: the rows still in the running, and the bytes read for them so far.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use super::summary::Correction;
 use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::expr::Expr;
+use crate::foreign::Decoder;
 use crate::host::{Rows, Stripe, StripeColumn};
 use crate::operator::Summary;
 use crate::scheduler::Task;
@@ -130,6 +132,7 @@ pub enum Column {
     /// Once loaded, has a word for each row, which is meaningful if the row was selected then.
     Computed(Vec<i64>),
     Plain(ColumnBuffer),
+    Foreign(RefCell<Box<dyn Decoder>>),
 }
 
 pub struct Stored {
@@ -167,7 +170,7 @@ impl Stored {
 }
 
 impl Morsel {
-    fn new(
+    pub fn new(
         serial: usize,
         row_count: usize,
         group_row_count: usize,
@@ -350,6 +353,7 @@ impl Task for Morsel {
         let column_weight = |column: &Column| match column {
             Column::Unopened => 0,
             Column::Stored(stored) if stored.dictionary_bytes.is_some() => row_count * 4,
+            Column::Foreign(_) => row_count * 2,
             _ => row_count / 2,
         };
         self.columns.iter().map(column_weight).sum()

@@ -7,6 +7,7 @@ use super::is_worth_decoding;
 use super::morsel::{Column, Group, Stored};
 use crate::batch::compact_bits;
 use crate::error::Result;
+use crate::foreign::Positions;
 use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, LogicalType, Vector};
 
 /// The selected rows of one stored vector, and where they go in a batch.
@@ -65,6 +66,22 @@ impl Selection<'_> {
         self.spans.last().map_or(0, |span| span.position + span.count)
     }
 
+    fn with_positions<R>(&self, read: impl FnOnce(Positions<'_>) -> R) -> R {
+        if let [span] = self.spans
+            && let group = &self.groups[span.group]
+            && let (start, len) = group.vector_rows(span.vector)
+            && span.count == len
+        {
+            return read(Positions::Run { first: group.rows.start + start, len });
+        }
+        let (mut all, mut count) = ([0; BATCH_ROWS], 0);
+        self.positions().for_each(|position| {
+            all[count] = position as u32;
+            count += 1;
+        });
+        read(Positions::Each(&all[..count]))
+    }
+
     /// Each row's position in the morsel.
     pub fn positions(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().flat_map(|span| {
@@ -107,6 +124,9 @@ impl<'a> ColumnReader<'a> {
                     .iter_mut()
                     .zip(selection.positions())
                     .for_each(|(into, row)| *into = words[row]);
+            }
+            Column::Foreign(decoder) => {
+                selection.with_positions(|positions| decoder.borrow_mut().read(positions, into))?;
             }
             Column::Plain(buffer) => self.read_plain(buffer, selection, into)?,
         }

@@ -1,12 +1,12 @@
 //! The computing side of a scan: evaluates a morsel's remaining conditions and hands on the rows that pass.
 
 use super::ScanPlan;
-use super::morsel::{Group, Morsel, Step};
+use super::morsel::{Column, Group, Morsel, Step};
 use super::reader::{Batcher, ColumnReader, Selection};
 use crate::batch::{keep_passed, new_vectors};
 use crate::error::Result;
 use crate::expr::{self, Evaluator};
-use crate::operator::Consumer;
+use crate::operator::{Consumer, Sink};
 use crate::scheduler::Worker;
 use crate::vector::{Bitmap, Value, Vector};
 
@@ -15,14 +15,48 @@ pub struct ScanWorker<'a> {
     /// Made when first needed, since most conditions never get this far.
     evaluators: Vec<Option<Evaluator>>,
     vectors: Vec<Vector>,
+    sink: Option<&'a dyn Sink>,
     /// `None` in a pulled scan, whose morsels go back filtered, and whose conditions must not call the host.
     consumer: Option<Box<dyn Consumer + 'a>>,
 }
 
 impl<'a> ScanWorker<'a> {
-    pub fn new(plan: &'a ScanPlan, consumer: Option<Box<dyn Consumer + 'a>>) -> Self {
+    pub fn new(plan: &'a ScanPlan, sink: Option<&'a dyn Sink>) -> Result<Self> {
+        let consumer = sink.map(Sink::consumer).transpose()?;
         let evaluators = plan.conditions.iter().map(|_| None).collect();
-        Self { plan, evaluators, vectors: new_vectors(plan.types.len() + 1), consumer }
+        Ok(Self { plan, evaluators, vectors: new_vectors(plan.types.len() + 1), sink, consumer })
+    }
+
+    /// Drops the rows of a foreign morsel that a top-N has no use for by now, which spares their other columns.
+    fn apply_threshold(&mut self, morsel: &mut Morsel, host: &dyn expr::Host) -> Result<()> {
+        let is_foreign = matches!(morsel.columns.first(), Some(Column::Foreign(_)));
+        let sink = self.sink.filter(|_| is_foreign && self.plan.may_skip_rows());
+        let Some(threshold) = sink.and_then(Sink::threshold) else { return Ok(()) };
+        let (mut evaluator, columns) = (Evaluator::new(&threshold)?, threshold.columns());
+        for &column in &columns {
+            if let Column::Foreign(decoder) = &mut morsel.columns[column] {
+                decoder.get_mut().expect_rereading();
+            }
+        }
+        morsel.open(&columns)?;
+        let (mut readers, mut batcher) = (self.plan.readers(&morsel.columns, &columns), Batcher::default());
+        while let Some(row_count) = batcher.advance(&morsel.groups, |_| true) {
+            read(
+                &mut readers,
+                Selection { groups: &morsel.groups, spans: &batcher.spans },
+                &mut self.vectors,
+            )?;
+            let mut passed = Bitmap::first(row_count);
+            evaluator.filter(
+                &expr::Batch { columns: &self.vectors, host, scanned_rows: row_count },
+                &mut passed,
+            )?;
+            for span in &batcher.spans {
+                keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
+            }
+        }
+        morsel.groups.retain(Group::is_live);
+        Ok(())
     }
 
     fn filter(&mut self, morsel: &mut Morsel, step: &Step, host: &dyn expr::Host) -> Result<()> {
@@ -113,6 +147,7 @@ impl Worker<Morsel> for ScanWorker<'_> {
         if let Some(consumer) = &mut self.consumer {
             morsel.summaries.drain(..).try_for_each(|summary| consumer.absorb(&summary))?;
         }
+        self.apply_threshold(&mut morsel, host)?;
         while let Some(step) = morsel.steps.pop_front().filter(|_| !morsel.groups.is_empty()) {
             self.filter(&mut morsel, &step, host)?;
             if !morsel.is_loaded {

@@ -1,0 +1,175 @@
+//! The files that a path names, and the `key=value` folders that they lie in.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::types::MOST_NESTING;
+
+/// The folder of the rows whose key is NULL.
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Parquet,
+    Arrow,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub size_bytes: u64,
+    /// How many of the path's components the user spelled out.
+    root_depth: usize,
+}
+
+/// A folder called `name=value`.
+pub struct Key {
+    pub name: String,
+    pub value: Option<Vec<u8>>,
+    /// Whether the folder was found by listing or matching, rather than spelled out in the path.
+    pub is_partition: bool,
+}
+
+impl Entry {
+    /// From the outermost folder inwards. Of two with one name, the inner one counts.
+    pub fn keys(&self) -> Vec<Key> {
+        let mut keys: Vec<Key> = Vec::new();
+        for (depth, folder) in self.path.parent().into_iter().flatten().enumerate() {
+            let pair = folder.to_str().and_then(|folder| folder.split_once('='));
+            let Some((name, value)) = pair.filter(|(name, _)| !name.is_empty()) else { continue };
+            let name = String::from_utf8_lossy(&unescape(name)).into_owned();
+            keys.retain(|key| key.name != name);
+            let value = (value != NULL_FOLDER).then(|| unescape(value));
+            keys.push(Key { name, value, is_partition: depth >= self.root_depth });
+        }
+        keys
+    }
+}
+
+/// The files of a path in the order of their names, at least one. `tick` is called for each name that is met.
+pub fn list(path: &Path, format: Format, tick: &dyn Fn()) -> Result<Vec<Entry>> {
+    let mut lister = Lister { format, tick, root_depth: path.iter().count(), entries: Vec::new() };
+    match path.to_str().filter(|pattern| is_pattern(pattern) && !path.exists()) {
+        Some(pattern) => {
+            lister.root_depth = path.iter().take_while(|name| !name.to_str().is_some_and(is_pattern)).count();
+            let options =
+                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+            let matches = glob::glob_with(pattern, options)
+                .map_err(|error| Error::new(ErrorKind::InvalidArgument, error.msg).reading(path))?;
+            for found in matches {
+                let found = found.map_err(|error| {
+                    Error::from(std::io::Error::from(error.error().kind())).reading(error.path())
+                })?;
+                if !is_auxiliary(&found) {
+                    lister.add(found, 0)?;
+                }
+            }
+        }
+        None => lister.add(path.to_owned(), 0)?,
+    }
+    let mut entries = lister.entries;
+    entries.sort_unstable_by(|left, right| left.path.cmp(&right.path));
+    entries.dedup_by(|left, right| left.path == right.path);
+    if entries.is_empty() {
+        let message = format_args!("no {format:?} file was found");
+        return Err(Error::new(ErrorKind::Io(std::io::ErrorKind::NotFound), message).reading(path));
+    }
+    Ok(entries)
+}
+
+fn is_pattern(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
+struct Lister<'a> {
+    format: Format,
+    tick: &'a dyn Fn(),
+    root_depth: usize,
+    entries: Vec<Entry>,
+}
+
+impl Lister<'_> {
+    fn add(&mut self, path: PathBuf, depth: usize) -> Result<()> {
+        (self.tick)();
+        let failed = |error: std::io::Error| Error::from(error).reading(&path);
+        let metadata = fs::metadata(&path).map_err(failed)?;
+        if metadata.is_dir() {
+            if depth > MOST_NESTING {
+                return Err(Error::too_large("the nesting of folders").reading(&path));
+            }
+            for child in fs::read_dir(&path).map_err(failed)? {
+                let child = child.map_err(failed)?.path();
+                if !is_auxiliary(&child) {
+                    self.add(child, depth + 1)?;
+                }
+            }
+        } else if depth == 0 && !metadata.is_file() {
+            return Err(
+                Error::new(ErrorKind::InvalidArgument, "it is neither a file nor a folder").reading(&path)
+            );
+        } else if depth == 0 || (metadata.is_file() && self.has_extension(&path)) {
+            pgcolumnar_format::memory::push(
+                &mut self.entries,
+                Entry { path, size_bytes: metadata.len(), root_depth: self.root_depth },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Hive and Trino give their files none at all.
+    fn has_extension(&self, path: &Path) -> bool {
+        let extensions: &[&str] = match self.format {
+            Format::Parquet => &["parquet", "parq", "pq"],
+            Format::Arrow => &["arrow", "arrows", "feather", "ipc"],
+        };
+        path.extension()
+            .is_none_or(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+    }
+}
+
+/// Such as `_SUCCESS`, `_metadata` and the hidden files of unfinished exports.
+fn is_auxiliary(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b".") || (name.starts_with(b"_") && !name.contains(&b'='))
+}
+
+pub fn folder_name(key: &str, value: Option<&[u8]>) -> String {
+    let value = match value {
+        None => NULL_FOLDER.to_owned(),
+        // Some readers take either for NULL.
+        Some(text) if text == NULL_FOLDER.as_bytes() || text.eq_ignore_ascii_case(b"null") => {
+            format!("%{:02X}{}", text[0], escape(&text[1..]))
+        }
+        Some(text) => escape(text),
+    };
+    let key = escape(key.as_bytes());
+    match key.strip_prefix('.') {
+        Some(rest) => format!("%2E{rest}={value}"),
+        None => format!("{key}={value}"),
+    }
+}
+
+fn escape(text: &[u8]) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    text.iter()
+        .map(|&byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
+        .collect()
+}
+
+fn unescape(text: &str) -> Vec<u8> {
+    let (mut rest, mut plain) = (text.as_bytes(), Vec::new());
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    while let [first, after @ ..] = rest {
+        rest = after;
+        if let (b'%', &[high, low, ..]) = (first, after)
+            && let (Some(high), Some(low)) = (digit(high), digit(low))
+        {
+            plain.push((high * 16 + low) as u8);
+            rest = &after[2..];
+        } else {
+            plain.push(*first);
+        }
+    }
+    plain
+}

@@ -1,0 +1,344 @@
+"""Parquet and Arrow files that other programs wrote: pyarrow is the oracle."""
+
+import datetime as dt
+import random
+import struct
+import uuid
+from decimal import Decimal
+
+import duckdb
+import psycopg
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet as pq
+import pytest
+from psycopg import errors
+
+from harness.cluster import value
+from harness.files import check_against_pyarrow, column_definitions, create_foreign_table, fetch, rows_of
+
+MOMENT = dt.datetime(2021, 3, 4, 5, 6, 7)
+POINT = pa.struct([("x", pa.int32()), ("tags", pa.list_(pa.string()))])
+# Each Arrow type, the SQL type that it maps to, and values.
+TYPES = [
+    (pa.bool_(), "boolean", [True, False]),
+    (pa.int8(), "smallint", [-128, 127]),
+    (pa.uint16(), "integer", [0, 65535]),
+    (pa.int32(), "integer", [-(2**31), 2**31 - 1, 7]),
+    (pa.uint32(), "bigint", [1, 2**32 - 1]),
+    (pa.int64(), "bigint", [-(2**63), 2**63 - 1, 0]),
+    (pa.uint64(), "numeric(20,0)", [1, 2**64 - 1]),
+    (pa.float16(), "real", [1.5, -0.25]),
+    (pa.float32(), "real", [0.1, float("inf"), float("nan")]),
+    (pa.float64(), "double precision", [0.1, -1e300, float("nan")]),
+    (pa.decimal128(7, 2), "numeric(7,2)", [Decimal("-99999.99"), Decimal("0.01")]),
+    (pa.decimal128(38, 9), "numeric(38,9)", [Decimal("-" + "9" * 29 + ".123456789"), Decimal(1)]),
+    (pa.decimal256(70, 5), "numeric(70,5)", [Decimal("7" * 60 + ".5"), Decimal("-0.00001")]),
+    (pa.date32(), "date", [dt.date(1, 1, 1), dt.date(2024, 2, 29)]),
+    (pa.time32("ms"), "time without time zone", [dt.time(23, 59, 59, 999000)]),
+    (pa.time64("ns"), "time without time zone", [dt.time(1, 2, 3, 4)]),
+    *(
+        (pa.timestamp(unit), "timestamp without time zone", [MOMENT, dt.datetime(1900, 1, 1)])
+        for unit in ("s", "ms", "ns")
+    ),
+    (pa.timestamp("us", "UTC"), "timestamp with time zone", [MOMENT.replace(microsecond=1)]),
+    (pa.duration("ms"), "interval", [dt.timedelta(hours=-5, milliseconds=3)]),
+    (pa.string(), "text", ["", "žluťoučký", 'a"b\\c', "x" * 300]),
+    (pa.binary(), "bytea", [b"", b"\0\xff"]),
+    (pa.binary(3), "bytea", [b"abc", b"abd"]),
+    (pa.uuid(), "uuid", [uuid.UUID(int=2**127 + 5).bytes]),
+    (pa.null(), "text", [None]),
+    (pa.list_(pa.int64()), "bigint[]", [[], [None], [1, None, 3]]),
+    (pa.list_(pa.string()), "text[]", [["NULL", None, "", 'a,"{\\ ']]),
+    (pa.list_(pa.timestamp("ms")), "timestamp without time zone[]", [[MOMENT]]),
+    (pa.list_(pa.list_(pa.float64())), "jsonb", [[[], None, [1.5, None, float("nan")]], []]),
+    (POINT, "jsonb", [{"x": None, "tags": None}, {"x": 1, "tags": ["\n\t", None]}]),
+    (pa.list_(POINT), "jsonb", [[None, {"x": 2, "tags": []}]]),
+    (
+        pa.map_(pa.int32(), pa.map_(pa.string(), pa.date32())),
+        "jsonb",
+        [[], [(1, None), (2, [("a", MOMENT.date())])]],
+    ),
+]
+WRITINGS = [
+    {"compression": "snappy", "data_page_size": 200, "write_batch_size": 70, "dictionary_pagesize_limit": 16},
+    {"compression": "zstd", "data_page_version": "2.0", "use_dictionary": False, "row_group_size": 1100},
+    {"compression": "gzip", "write_page_checksum": True, "store_decimal_as_integer": True},
+    {"compression": "brotli", "data_page_version": "2.0", "write_statistics": False},
+    {"compression": "lz4", "use_compliant_nested_type": False},
+    {"compression": "none"},
+]
+
+
+def every_type(row_count):
+    choose = random.Random(1).choice
+    columns = [
+        pa.array([choose([*values, None]) for _ in range(row_count)], kind) for kind, _, values in TYPES
+    ]
+    return pa.table(columns, names=[f"c{number}" for number in range(len(TYPES))])
+
+
+def write(folder, name="a.parquet", /, **columns):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), folder / name)
+    return folder / name
+
+
+def write_arrow(path, table, new=pa.ipc.new_file, **options):
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, max_chunksize=300)
+
+
+def read(db, path, columns):
+    return db.execute(f"SELECT * FROM pgcolumnar.read_parquet('{path}') AS t({columns})").fetchall()
+
+
+def load(db, table, path):
+    function = "import_arrow" if "arrow" in path.name else "import_parquet"
+    return value(db, f"SELECT pgcolumnar.{function}(%s, %s)", table, str(path))
+
+
+@pytest.mark.parametrize("options", WRITINGS, ids=lambda options: options["compression"])
+def test_every_type_reads_as_in_pyarrow(db, folder, options):
+    pq.write_table(
+        every_type(1300 if "row_group_size" in options else 300), path := folder / "a.parquet", **options
+    )
+    described = db.execute("SELECT data_type FROM pgcolumnar.parquet_schema(%s)", [str(path)])
+    assert [name for (name,) in described] == [name for _, name, _ in TYPES]
+    check_against_pyarrow(db, path)
+
+
+def test_other_encodings(db, folder):
+    numbers = [None if i % 11 == 0 else (i * 7919) ** 2 * (-1) ** i for i in range(3000)]
+    texts = [number and f"prefix {number}" for number in numbers]
+    columns = {
+        ("DELTA_BINARY_PACKED", "long"): pa.array([-(2**63), 2**63 - 1, *numbers[2:]]),
+        ("DELTA_BINARY_PACKED", "short"): pa.array([n and n % 2**32 - 2**31 for n in numbers], pa.int32()),
+        ("DELTA_LENGTH_BYTE_ARRAY", "text"): texts,
+        ("DELTA_BYTE_ARRAY", "front"): texts,
+        ("BYTE_STREAM_SPLIT", "float"): pa.array([n and n / 3 for n in numbers], pa.float64()),
+        ("BYTE_STREAM_SPLIT", "decimal"): pa.array([n and Decimal(n) for n in numbers], pa.decimal128(17, 1)),
+        ("RLE", "flag"): [n and n > 0 for n in numbers],
+        ("PLAIN", "int96"): [n and MOMENT + dt.timedelta(microseconds=n) for n in numbers],
+    }
+    pq.write_table(
+        pa.table({name: values for (_, name), values in columns.items()}),
+        path := folder / "a.parquet",
+        use_dictionary=False,
+        column_encoding={name: encoding for encoding, name in columns},
+        use_deprecated_int96_timestamps=True,
+        data_page_size=2000,
+    )
+    check_against_pyarrow(db, path)
+
+
+def test_a_file_of_duckdb(db, folder):
+    duckdb.execute(
+        f"""COPY (SELECT interval '14 months 3 days 4.5 seconds' AS span, '{{"a": [1]}}'::json AS document,
+                         'b'::enum('a', 'b') AS label) TO '{folder}/a.parquet'"""
+    )
+    columns = column_definitions(db, folder)
+    assert columns == '"span" interval, "document" json, "label" text'
+    row = value(db, f"SELECT t::text FROM pgcolumnar.read_parquet('{folder}') AS t({columns})")
+    assert row == '("1 year 2 mons 3 days 00:00:04.5","{""a"": [1]}",b)'
+
+
+@pytest.mark.parametrize(
+    ("new", "codec"), [(pa.ipc.new_file, None), (pa.ipc.new_file, "lz4"), (pa.ipc.new_stream, "zstd")]
+)
+def test_arrow(db, folder, new, codec):
+    table = every_type(700)
+    pq.write_table(table, folder / "a.parquet")
+    texts = pa.array([None if i % 5 == 0 else "word" * (i // 90) for i in range(700)])
+    lists = [None if i % 7 == 0 else [i, None] for i in range(700)]
+    layouts = [
+        ("int", pa.array(range(700))),
+        ("text", texts.dictionary_encode()),
+        ("text", texts.cast(pa.string_view())),
+        ("text", texts.cast(pa.large_string())),
+        ("text", pa.compute.run_end_encode(texts)),
+        *(("int[]", pa.array(lists, kind(pa.int16()))) for kind in (pa.large_list, pa.list_view)),
+        ("int[]", pa.array(lists, pa.list_(pa.int32(), 2))),
+        ("date", pa.array([MOMENT.date()] * 700, pa.date64())),
+        ("numeric", pa.array([Decimal("-1.5")] * 700, pa.decimal32(5, 2))),
+    ]
+    columns = column_definitions(db, folder)
+    for number, (kind, values) in enumerate(layouts):
+        table, columns = table.append_column(f"x{number}", values), f"{columns}, x{number} {kind}"
+    write_arrow(folder / "a.arrow", table, new, compression=codec)
+    db.execute(f"CREATE TABLE t ({columns})")
+    assert load(db, "t", folder / "a.arrow") == 700
+    for found, expected in zip(fetch(db, "TABLE t ORDER BY x0"), rows_of(table), strict=True):
+        assert found == expected
+
+
+def test_other_target_types(db, folder):
+    db.execute(
+        "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TYPE spot AS (y text, tags text[], x bigint)"
+    )
+    db.execute("CREATE DOMAIN positive AS int CHECK (VALUE > 0)")
+    cases = [
+        ("mood", ["glad"], "glad"),
+        ("inet", ["10.0.0.1/8"], "10.0.0.1/8"),
+        ("char(4)", ["é"], "é"),
+        ("positive", [5], "5"),
+        ("numeric(6,2)", [12], "12.00"),
+        ("numeric", [0.1], "0.1"),
+        ("smallint", [Decimal("12.00")], "12"),
+        ("float8", [Decimal("0.10")], "0.1"),
+        ("timestamp", [dt.date(2020, 1, 2)], "2020-01-02 00:00:00"),
+        ("text", pa.array([1], pa.timestamp("ns")), "1970-01-01T00:00:00.000000001"),
+        ("date[]", pa.array([[-800000]], pa.list_(pa.date32())), '{"0222-09-04 BC"}'),
+        ("int[]", [[[1, 2], [3, None]]], "{{1,2},{3,NULL}}"),
+        ("spot[]", pa.array([[{"x": 1, "tags": ['a"']}, None]], pa.list_(POINT)), None),
+    ]
+    nested = value(db, """SELECT ARRAY[(NULL, ARRAY['a"'], 1)::spot, NULL]::text""")
+    for kind, values, expected in cases:
+        query = f"SELECT v::text FROM pgcolumnar.read_parquet('{write(folder, v=values)}') AS t(v {kind})"
+        assert value(db, query) == (expected or nested)
+    with pytest.raises(errors.CheckViolation):
+        read(db, write(folder, v=[0]), "v positive")
+
+
+def test_a_value_that_does_not_fit_is_an_error(db, folder):
+    cases = [
+        ("smallint", [1, 32768]),
+        ("bigint", pa.array([2**63], pa.uint64())),
+        ("int", [Decimal("1.5")]),
+        ("numeric(5,1)", [Decimal("1.25")]),
+        ("numeric(3,1)", [100]),
+        ("numeric(5,1)", ["1.25"]),
+        ("numeric(5,1)[]", [[Decimal("1.25")]]),
+        ("real", [0.1]),
+        ("float8", [2**53 + 1]),
+        ("timestamp", pa.array([1001], pa.timestamp("ns"))),
+        ("timestamp", pa.array([2**62], pa.timestamp("ms"))),
+        ("timestamp(0)", pa.array([1500], pa.timestamp("ms"))),
+        ("interval hour", pa.array([61], pa.duration("s"))),
+        ("date", pa.array([-(2**31)], pa.date32())),
+        ("varchar(2)", ["ab "]),
+        ("text", ["a\0"]),
+        ("text", [b"\xc3", b"\xa9"]),
+        ("jsonb", pa.array([[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int8()))),
+    ]
+    for number, (kind, values) in enumerate(cases):
+        db.execute(f"CREATE TABLE t{number} (v {kind})")
+        create_foreign_table(db, f"f{number}", path := write(folder, v=values), f"v {kind}")
+        write_arrow(folder / "a.arrow", pa.table({"v": values}))
+        for sql in (
+            f"TABLE f{number}",
+            f"SELECT pgcolumnar.import_parquet('t{number}', '{path}')",
+            f"SELECT pgcolumnar.import_arrow('t{number}', '{folder}/a.arrow')",
+        ):
+            with pytest.raises(psycopg.DataError, match='column "v": .* does not fit'):
+                db.execute(sql)
+
+
+def test_a_type_clash_names_the_column_and_both_types(db, folder):
+    db.execute("CREATE TABLE t (id date)")
+    with pytest.raises(
+        errors.DatatypeMismatch, match='"id" is of type date, but in the file it is of type bigint'
+    ):
+        load(db, "t", write(folder, ID=[1]))
+
+
+@pytest.mark.parametrize("storage", ["USING pgcolumnar", "USING heap", "PARTITION BY HASH (id)"])
+def test_import_behaves_as_copy(db, folder, storage):
+    db.execute(
+        f"""CREATE TABLE t (gone int, note text DEFAULT 'none', "Name" text,
+                            id int PRIMARY KEY CHECK (id >= 0),
+                            twice int GENERATED ALWAYS AS (2 * id) STORED) {storage};
+            ALTER TABLE t DROP gone"""
+    )
+    for rest in (0, 1) if "HASH" in storage else ():
+        db.execute(f"CREATE TABLE t{rest} PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER {rest})")
+    write(folder, "a.parquet", ID=range(40_000), name=["n"] * 40_000, twice=[0] * 40_000, extra=[0] * 40_000)
+    write(folder, "b.parquet", note=["own"], id=[40_000])
+    (folder / "_SUCCESS").touch()
+    notices = []
+    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    assert load(db, "t", folder) == 40_001
+    assert notices == ['columns that the table lacks were not imported: "extra"']
+    db.execute("SET enable_seqscan = off")
+    assert db.execute("SELECT * FROM t WHERE id >= 39999 ORDER BY id").fetchall() == [
+        ("none", "n", 39_999, 79_998),
+        ("own", None, 40_000, 80_000),
+    ]
+    for last, error in (
+        (5, errors.UniqueViolation),
+        (-1, errors.CheckViolation),
+        (None, errors.NotNullViolation),
+    ):
+        with pytest.raises(error):
+            load(db, "t", write(folder, id=[50_000, last]))
+    with pytest.raises(errors.UndefinedColumn):
+        load(db, "t", write(folder, other=[1]))
+    with pytest.raises(errors.AmbiguousColumn):
+        load(db, "t", write(folder, ID=[1], Id=[2]))
+    assert value(db, "SELECT count(*) FROM t") == 40_001
+
+
+def test_folders_and_globs(db, folder):
+    write(folder, "day=2024-01-01/city=a%2Fb/0.parquet", n=[1])
+    write(folder, "day=2024-01-02/city=__HIVE_DEFAULT_PARTITION__/0.parquet", n=[2], added=["x"])
+    write(folder, "day=2024-01-02/.hidden/0.parquet", n=[3])
+    assert column_definitions(db, folder) == '"n" bigint, "added" text, "day" date, "city" text'
+    assert read(db, folder, "n int, city text, added text") == [(1, "a/b", None), (2, None, "x")]
+    assert read(db, folder / "*-02/*/*.parquet", "n int, day text") == [(2, "2024-01-02")]
+    with pytest.raises(errors.UndefinedColumn):
+        read(db, folder, "n int, misspelled int")
+    for path in folder / "missing", folder / "*.missing":
+        with pytest.raises(errors.UndefinedFile):
+            read(db, path, "n int")
+
+
+def test_repeated_large_values_are_read_in_small_batches(db, folder):
+    table = pa.table({"v": pa.DictionaryArray.from_arrays(pa.array([0] * 100), ["x" * 1_000_000])})
+    pq.write_table(table, folder / "a.parquet")
+    write_arrow(folder / "a.arrow", table)
+    db.execute("CREATE TABLE t (v text)")
+    assert load(db, "t", folder / "a.parquet") == load(db, "t", folder / "a.arrow") == 100
+    assert value(db, "SELECT sum(length(v)) FROM t") == 200_000_000
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.arrows"])
+def test_damage_is_an_error_and_never_a_crash(db, folder, name):
+    table, path, generator = (
+        every_type(40).select([0, 5, 10, 21, 26, 30, 32]),
+        folder / name,
+        random.Random(2),
+    )
+    pq.write_table(table, folder / "a.parquet", compression="none", use_dictionary=["c21"])
+    db.execute(f"CREATE TABLE t ({column_definitions(db, folder)}) USING heap")
+    if "arrow" in name:
+        write_arrow(
+            path, table, pa.ipc.new_stream if name.endswith("s") else pa.ipc.new_file, compression="lz4"
+        )
+    whole, error_count = path.read_bytes(), 0
+    for _ in range(400):
+        at = generator.randrange(len(whole))
+        patch = generator.choice(
+            [b"\xff\xff\xff\xff\x07", b"\xff\xff\xff\x7f", b"\0", generator.randbytes(1)]
+        )
+        path.write_bytes(whole[:at] + patch + whole[at + len(patch) :])
+        try:
+            load(db, "t", path)
+        except psycopg.Error as error:
+            assert error.sqlstate and error.sqlstate[:2] in ("22", "42", "54", "0A"), f"{at} {patch}: {error}"
+            error_count += 1
+    assert error_count > 50
+    for cut in b"", whole[:5], whole[: len(whole) // 2], whole[:-9]:
+        path.write_bytes(cut)
+        with pytest.raises(errors.BadCopyFileFormat, match=name):
+            load(db, "t", path)
+
+
+def test_a_footer_that_claims_too_much(db, folder):
+    depth = 100_000
+    group, leaf = b"\x35\x00\x18\x01g\x15\x02\x00", b"\x15\x02\x25\x00\x18\x01v\x00"
+    deep = b"\x15\x02\x19\xfc\xa1\x8d\x06" + group * depth + leaf + b"\x16\x00\x19\x0c\x00"
+    long = b"\x15\x02\x19\xfc\xff\xff\xff\xff\x07" + leaf
+    for footer, error in (deep, errors.ProgramLimitExceeded), (long, errors.BadCopyFileFormat):
+        (folder / "a.parquet").write_bytes(b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1")
+        with pytest.raises(error):
+            column_definitions(db, folder)
