@@ -41,6 +41,8 @@ PARAMETERS = {
     22: "13,31,23,29,30,18,17",
 }
 ROW_LIMITS = {2: 100, 3: 10, 10: 20, 18: 100, 21: 100}
+# The crate cuts this one's part keys off after four digits, so DuckDB's answer stands in.
+DAMAGED_ANSWERS = {11}
 
 TEN_TABLES = """
     SELECT count(*) FROM partsupp JOIN part ON p_partkey = ps_partkey
@@ -87,7 +89,8 @@ def official_query(directory: Path, number: int, scale: float) -> Query:
     before, sql, after = statements if len(statements) == 3 else ("", statements[0], "")
     limit = f" limit {ROW_LIMITS[number]}" if number in ROW_LIMITS else ""
     lines = (directory / f"{number}.answer").read_text().strip().splitlines()[1:]
-    return Query(sql + limit, before, after, [line.split("|") for line in lines] if scale == 1 else None)
+    has_answer = scale == 1 and number not in DAMAGED_ANSWERS
+    return Query(sql + limit, before, after, [line.split("|") for line in lines] if has_answer else None)
 
 
 def official_queries(directory: Path, scale: float) -> dict[str, Query]:

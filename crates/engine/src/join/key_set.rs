@@ -8,6 +8,8 @@ use super::coding::{Coding, KeyHasher};
 use crate::cpu::vectorized;
 use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Scalar, Vector};
 
+const BLOCK_ROWS: usize = 16;
+
 pub struct KeySet {
     pub(super) coding: Coding,
     /// One more than there are codes, and that last bit is clear.
@@ -44,10 +46,21 @@ impl KeySet {
                 if self.is_full() {
                     flags.iter_mut().zip(codes).for_each(|(flag, &code)| *flag = u8::from(code != absent));
                 } else {
-                    let last = self.bits.len().checked_sub(1).expect("there is a bit for absent keys");
-                    for (flag, &code) in flags.iter_mut().zip(codes) {
-                        *flag = (self.bits[(code as usize / 64).min(last)] >> (code % 64)) as u8 & 1;
+                    let (bits, (blocks, rest)) = (&self.bits[..], codes.as_chunks::<BLOCK_ROWS>());
+                    let (block_flags, rest_flags) = flags.split_at_mut(blocks.len() * BLOCK_ROWS);
+                    let mut done = 0;
+                    for (codes, flags) in blocks.iter().zip(block_flags.as_chunks_mut().0) {
+                        if !test_neighbours(bits, codes, flags) {
+                            test_each(&self.bits, codes, flags);
+                            // Keys that are not neighbours at first seldom are later.
+                            if done == 0 {
+                                break;
+                            }
+                        }
+                        done += BLOCK_ROWS;
                     }
+                    test_each(&self.bits, &codes[done..block_flags.len()], &mut block_flags[done..]);
+                    test_each(&self.bits, rest, rest_flags);
                 }
                 hits = Bitmap::of_flags(&flags);
             },
@@ -87,6 +100,29 @@ impl KeySet {
         });
         (is_uniform && (is_inside || !holds_first)).then_some(holds_first)
     }
+}
+
+#[inline(always)]
+fn test_each(bits: &[u64], codes: &[u32], flags: &mut [u8]) {
+    let last = bits.len().checked_sub(1).expect("there is a bit for absent keys");
+    for (flag, &code) in flags.iter_mut().zip(codes) {
+        *flag = (bits[(code as usize / 64).min(last)] >> (code % 64)) as u8 & 1;
+    }
+}
+
+/// Tests codes that lie just after the first, as those of a clustered key do, with one load. False if they do not.
+#[inline(always)]
+fn test_neighbours(bits: &[u64], codes: &[u32; BLOCK_ROWS], flags: &mut [u8; BLOCK_ROWS]) -> bool {
+    let (first, index) = (codes[0], codes[0] as usize / 64);
+    let Some(&[low, high]) = bits.get(index..).and_then(<[u64]>::first_chunk) else { return false };
+    let window = ((u128::from(high) << 64 | u128::from(low)) >> (first % 64)) as u64;
+    let mut all_distances = 0;
+    for (flag, code) in flags.iter_mut().zip(codes) {
+        let distance = code.wrapping_sub(first);
+        all_distances |= distance;
+        *flag = (window >> (distance % 64)) as u8 & 1;
+    }
+    all_distances < 64
 }
 
 impl PartialEq for KeySet {

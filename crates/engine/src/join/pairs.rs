@@ -42,6 +42,18 @@ impl Pairs {
         self.len = len;
     }
 
+    /// Keeps the pairs at some positions.
+    pub fn keep(&mut self, positions: &Bitmap) {
+        let mut list = [0; BATCH_ROWS];
+        let len = positions.list(&mut list);
+        if std::mem::replace(&mut self.len, len) > len {
+            for (into, from) in list[..len].iter().map(|&from| usize::from(from) % BATCH_ROWS).enumerate() {
+                (self.probe_rows[into], self.build_rows[into]) =
+                    (self.probe_rows[from], self.build_rows[from]);
+            }
+        }
+    }
+
     fn push(&mut self, probe_row: u16, first_build_row: u32, count: usize) {
         let mut done = 0;
         loop {
@@ -72,10 +84,22 @@ pub struct Candidates {
 }
 
 impl Candidates {
-    pub fn start(&mut self, candidates: impl Iterator<Item = (u16, Range<u32>)>, turn_len: usize) {
-        self.waiting.clear();
-        self.waiting.extend(candidates);
-        (self.next, self.dealt, self.turn_len) = (0, 0, turn_len);
+    /// Takes pairs of a probe row and a rank, and leaves them as the first turn, of one row each. `starts` has
+    /// the first row of each rank.
+    pub fn start(&mut self, pairs: &mut Pairs, starts: &[u32], turn_len: usize) {
+        self.waiting.resize(pairs.len, (0, 0..0));
+        let (waiting, mut waiting_count) = (&mut self.waiting[..], 0);
+        let mut ends = [0; BATCH_ROWS];
+        // Apart from the loop below, whose stores would wait for these cache misses.
+        for (rank, end) in pairs.build_rows[..pairs.len].iter_mut().zip(&mut ends) {
+            (*rank, *end) = (starts[*rank as usize], starts[*rank as usize + 1]);
+        }
+        for ((probe_row, start), end) in pairs.iter().zip(ends) {
+            waiting[waiting_count] = (probe_row, start + 1..end);
+            waiting_count += usize::from(start + 1 < end);
+        }
+        self.waiting.truncate(waiting_count);
+        (self.next, self.dealt, self.turn_len) = (waiting_count, 0, turn_len);
     }
 
     /// Fills `pairs`, unless there are none left for probe rows that are not `settled`.

@@ -99,12 +99,11 @@ impl Prober {
             }
             table.rank(&mut pairs.build_rows[..pairs.len]);
         }
-        self.has_pairs = !table.has_duplicates();
+        self.has_pairs = true;
         if table.has_duplicates() {
             let is_settled_by_one =
                 !kind.outputs_pairs() && (kind.outputs(Side::Probe) || self.conditions.is_empty());
-            let candidates = pairs.iter().map(|(row, rank)| (row, table.rows_of(rank)));
-            self.candidates.start(candidates, if is_settled_by_one { 2 } else { usize::MAX });
+            self.candidates.start(pairs, &table.starts, if is_settled_by_one { 1 } else { usize::MAX });
         }
         Ok(())
     }
@@ -156,29 +155,36 @@ impl Prober {
         if table.set.is_exact() {
             return Ok(());
         }
-        let mut words = [0; BATCH_ROWS];
+        let (mut words, mut are_equal) = ([0; BATCH_ROWS], [true; BATCH_ROWS]);
         for (index, (&probe, &build)) in shape.probe.keys.iter().zip(&shape.build.keys).enumerate() {
             let (key, column) = (&columns[probe], table.column(build));
             column.words.gather(pairs.build_rows(), &mut words, |word| word);
+            let rows = pairs.probe_rows().iter().map(|&row| usize::from(row) % BATCH_ROWS);
+            let comparisons = are_equal.iter_mut().zip(rows.zip(&words));
             let Some(dictionary) = &column.dictionary else {
                 let keys = key.words();
-                pairs.retain(|position, row, _| keys[row] == words[position]);
+                comparisons.for_each(|(is_equal, (row, &word))| *is_equal &= keys[row] == word);
                 continue;
             };
             let (entries, known) = (dictionary.entries()?, &mut self.hasher.strings[index]);
             if let Some(own) = key.dictionary().filter(|_| known.knows(key)) {
                 let (own, codes) = (own.entries()?, key.codes());
-                pairs.retain(|position, row, _| {
-                    let (partner, code) = (&mut known.partners[codes[row] as usize], words[position] as u32);
-                    if *partner != code && own.get(codes[row] as usize) == entries.get(code as usize) {
-                        *partner = code;
+                for (is_equal, (row, &code)) in comparisons {
+                    let partner = &mut known.partners[codes[row] as usize];
+                    if *partner != code as u32 && own.get(codes[row] as usize) == entries.get(code as usize) {
+                        *partner = code as u32;
                     }
-                    *partner == code
-                });
+                    *is_equal &= *partner == code as u32;
+                }
             } else {
                 let strings = if key.form() == Form::Bytes { key } else { &known.decoded };
-                pairs.retain(|position, row, _| strings.bytes(row) == entries.get(words[position] as usize));
+                for (is_equal, (row, &code)) in comparisons {
+                    *is_equal &= strings.bytes(row) == entries.get(code as usize);
+                }
             }
+        }
+        if !are_equal.iter().fold(true, |all, is_equal| all & is_equal) {
+            pairs.retain(|position, _, _| are_equal[position]);
         }
         Ok(())
     }
@@ -200,7 +206,7 @@ impl Prober {
         for condition in &mut self.conditions {
             condition.filter(&batch, &mut passed)?;
         }
-        self.pairs.retain(|position, _, _| passed.contains(position));
+        self.pairs.keep(&passed);
         Ok(())
     }
 

@@ -4,7 +4,6 @@
 //! them. If no two rows share a code, the rank is the row. Otherwise it indexes where the code's rows start.
 //! Rows with a NULL key come last, if they are kept at all.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -37,7 +36,7 @@ pub struct Table {
     pub filter_sets: Vec<Arc<KeySet>>,
     word_ranks: Vec<u32>,
     /// By rank, and one more. Empty if ranks are rows.
-    starts: Vec<u32>,
+    pub starts: Vec<u32>,
     /// By column of the build side.
     pub columns: Vec<Option<Column>>,
     /// Whether each row has met a partner, for the kinds of join that care.
@@ -112,11 +111,6 @@ impl Table {
                 }
             },
         );
-    }
-
-    #[inline(always)]
-    pub fn rows_of(&self, rank: u32) -> Range<u32> {
-        self.starts[rank as usize]..self.starts[rank as usize + 1]
     }
 
     pub fn column(&self, column: usize) -> &Column {

@@ -38,15 +38,30 @@ impl Operator for Transform {
         loop {
             let mut row_count = 0;
             if let Some((batch, row)) = self.pending.as_mut().filter(|(batch, row)| *row < batch.row_count) {
-                let rows = Bitmap::first(*row + 1) - Bitmap::first(*row);
-                *row += 1;
-                row_count = evaluators.apply(&batch.columns, rows, context.host, &mut columns)?;
+                // The host is often needed just once, for a value that all rows share.
+                let rest = Bitmap::first(batch.row_count) - Bitmap::first(*row);
+                if *row == 1
+                    && let Some(count) = evaluators.apply_without_host(&batch.columns, rest, &mut columns)?
+                {
+                    (row_count, *row) = (count, batch.row_count);
+                } else {
+                    *row += 1;
+                    row_count = evaluators.apply(
+                        &batch.columns,
+                        rest & Bitmap::first(*row),
+                        context.host,
+                        &mut columns,
+                    )?;
+                }
             } else {
                 let Some(batch) = self.input.pull(context)? else { return Ok(None) };
-                match evaluators.apply(&batch.columns, Bitmap::first(batch.row_count), &NoHost, &mut columns)
-                {
-                    Err(Error::Eval(EvalError::Stopped)) => self.pending = Some((batch, 0)),
-                    outcome => row_count = outcome?,
+                match evaluators.apply_without_host(
+                    &batch.columns,
+                    Bitmap::first(batch.row_count),
+                    &mut columns,
+                )? {
+                    Some(count) => row_count = count,
+                    None => self.pending = Some((batch, 0)),
                 }
             }
             if row_count > 0 {
@@ -102,6 +117,19 @@ impl Evaluators {
                 .map(|(index, output)| Ok((index, Evaluator::new(output)?)))
                 .collect::<Result<_>>()?,
         })
+    }
+
+    /// `None` if the host is needed.
+    fn apply_without_host(
+        &mut self,
+        columns: &[Vector],
+        rows: Bitmap,
+        outputs: &mut [Vector],
+    ) -> Result<Option<usize>> {
+        match self.apply(columns, rows, &NoHost, outputs) {
+            Err(Error::Eval(EvalError::Stopped)) => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Returns how many rows it wrote to `outputs`.

@@ -74,13 +74,27 @@ impl Bitmap {
 
     /// Writes the rows in ascending order, and returns how many.
     pub fn list(&self, into: &mut [u16]) -> usize {
-        let count = self.count();
-        if self.end() == count {
-            into[..count].iter_mut().enumerate().for_each(|(row, into)| *into = row as u16);
-        } else {
-            into.iter_mut().zip(self.iter()).for_each(|(into, row)| *into = row as u16);
-        }
-        count
+        let into = into.first_chunk_mut::<BATCH_ROWS>().expect("there is room for every row");
+        vectorized(
+            #[inline(always)]
+            || {
+                let mut count = 0;
+                for (&word, first) in self.0.iter().zip((0..).step_by(64)) {
+                    let (mut rest, mut position) = (word, count);
+                    if word == u64::MAX {
+                        let rows: [u16; 64] = std::array::from_fn(|bit| first + bit as u16);
+                        into[count..count + 64].copy_from_slice(&rows);
+                        rest = 0;
+                    }
+                    while rest != 0 {
+                        into[position % BATCH_ROWS] = first + rest.trailing_zeros() as u16;
+                        (rest, position) = (rest & (rest - 1), position + 1);
+                    }
+                    count += word.count_ones() as usize;
+                }
+                count
+            },
+        )
     }
 
     /// The least and the greatest value of these rows, of which there must be one.

@@ -27,6 +27,35 @@ pub fn multiply_add<T: Lane>(values: &mut [T], factor: u64, addend: u64) {
     });
 }
 
+/// Replaces each value by the sum of those up to it.
+pub fn running_sums<T: Lane>(values: &mut [T]) {
+    vectorized!(simd => running_sums_with(simd, values));
+}
+
+#[inline(always)]
+fn running_sums_with<S: Simd, T: Lane>(simd: S, values: &mut [T]) {
+    let (zero, mut total) = (T::truncate(0), 0u64);
+    // Narrower registers take as long for the shifts as a plain loop takes in all.
+    let is_worthwhile = shuffles_across_blocks(simd) && T::COUNT <= 16;
+    let (whole, rest) =
+        values.split_at_mut(if is_worthwhile { values.len() / T::COUNT * T::COUNT } else { 0 });
+    for values in whole.chunks_exact_mut(T::COUNT) {
+        let mut sums = T::Vector::<S>::from_slice(simd, values);
+        sums += sums.shift_elements_right::<1>(zero);
+        sums += sums.shift_elements_right::<2>(zero);
+        sums += sums.shift_elements_right::<4>(zero);
+        if T::COUNT > 8 {
+            sums += sums.shift_elements_right::<8>(zero);
+        }
+        (sums + T::Vector::<S>::splat(simd, T::truncate(total))).store_slice(values);
+        total = total.wrapping_add(sums[T::COUNT - 1].word());
+    }
+    for value in rest {
+        total = total.wrapping_add(value.word());
+        *value = T::truncate(total);
+    }
+}
+
 /// Whether every value is less than `limit`.
 pub fn all_below<T: Lane>(values: &[T], limit: usize) -> bool {
     let largest = vectorized!(_ => values.iter().fold(T::truncate(0), |largest, &value| largest.max(value)));

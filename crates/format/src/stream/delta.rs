@@ -7,7 +7,7 @@ use super::encoder::Encoder;
 use super::packed::{self, Packed};
 use crate::encoding::Encoding;
 use crate::error::Result;
-use crate::kernel::{Lane, Scratch};
+use crate::kernel::{Lane, Scratch, lanes};
 use crate::memory;
 use crate::wire::Reader;
 
@@ -74,22 +74,17 @@ impl Delta {
         self.differences.decode(bytes, start, out)?;
         for (index, block) in out.chunks_mut(ANCHOR_INTERVAL).enumerate() {
             let anchor = self.anchors.get(bytes, start / ANCHOR_INTERVAL + index) as u64;
+            block[0] = T::truncate(anchor);
             if self.is_xor {
-                accumulate(block, anchor, |word, difference| word ^ difference);
+                let mut word = 0;
+                for slot in block {
+                    word ^= slot.word();
+                    *slot = T::truncate(word);
+                }
             } else {
-                accumulate(block, anchor, u64::wrapping_add);
+                lanes::running_sums(block);
             }
         }
         Ok(())
-    }
-}
-
-#[inline(always)]
-fn accumulate<T: Lane>(block: &mut [T], anchor: u64, apply: impl Fn(u64, u64) -> u64) {
-    let mut word = anchor;
-    block[0] = T::truncate(word);
-    for slot in &mut block[1..] {
-        word = apply(word, slot.word());
-        *slot = T::truncate(word);
     }
 }

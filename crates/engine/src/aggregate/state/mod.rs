@@ -148,6 +148,8 @@ impl<'a> Rows<'a> {
 
 /// Up to this many groups, each gets several partial states within a batch.
 const FEW_GROUPS: usize = 64;
+/// Up to this many, a vectorized pass over all rows for each group is faster still.
+const MASKED_GROUPS: usize = 4;
 
 impl Rows<'_> {
     /// As [`Self::fold`], where the order of rows does not matter. Updates of one state must wait for each
@@ -172,6 +174,20 @@ impl Rows<'_> {
         let (Groups::Each(groups), None, 256..) = (rows.groups, rows.nulls, rows.groups.row_count()) else {
             return rows.fold(states, values, step);
         };
+        if states.len() <= MASKED_GROUPS {
+            return vectorized(
+                #[inline(always)]
+                || {
+                    for (own, state) in (0..).zip(states) {
+                        let mut partial = identity;
+                        for (&group, &value) in groups.iter().zip(values) {
+                            partial = step(partial, if group == own { value } else { identity });
+                        }
+                        *state = step(*state, partial);
+                    }
+                },
+            );
+        }
         let done = groups.len() / 8 * 8;
         if states.len() <= FEW_GROUPS {
             let mut partials = [[identity; FEW_GROUPS + 1]; 8];

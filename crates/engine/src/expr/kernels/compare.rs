@@ -11,7 +11,8 @@ use super::numeric::{factors, scales};
 use super::{Outcome, Words, wide};
 use crate::expr::Comparison;
 use crate::vector::{
-    Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, compare_bytes, float_rank, word_rank,
+    BATCH_ROWS, Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, compare_bytes,
+    float_rank, trim_padding, word_rank,
 };
 
 /// Up to this many words, comparing with each beats hashing.
@@ -87,10 +88,20 @@ fn by_rank(
     if matches!(comparison, Equal | Less | Greater) { passed } else { *rows - passed }
 }
 
+const TOO_LONG: i64 = -1;
+
+/// A word that is different for each string of up to seven bytes.
+#[inline]
+fn pack_short(string: &[u8]) -> i64 {
+    if string.len() > 7 { TOO_LONG } else { string.iter().fold(1, |word, &byte| word << 8 | i64::from(byte)) }
+}
+
 /// The values of an `IN` list, prepared for the form that the tested vectors have.
 pub struct ValueSet {
     ty: LogicalType,
     values: Arc<[Scalar]>,
+    /// Whether they are strings that each fit a word.
+    are_short: bool,
     form: Option<Form>,
     ranks: HashSet<i64>,
     keys: HashSet<Vec<u8>>,
@@ -101,6 +112,10 @@ impl ValueSet {
         Self {
             ty,
             values: Arc::clone(values),
+            are_short: (ty.has_bitwise_equality() || ty.is_char())
+                && values
+                    .iter()
+                    .all(|value| matches!(value, Scalar::Bytes(bytes) if pack_short(bytes) != TOO_LONG)),
             form: None,
             ranks: HashSet::default(),
             keys: HashSet::default(),
@@ -117,15 +132,23 @@ impl ValueSet {
         if self.form != Some(input.form()) {
             self.prepare(input.form());
         }
-        if input.form() == Form::Bytes {
+        let mut packed;
+        let words = if input.form() != Form::Bytes {
+            input.words()
+        } else if self.are_short {
+            packed = [0; BATCH_ROWS];
+            let significant =
+                |row| if self.ty.is_char() { trim_padding(input.bytes(row)) } else { input.bytes(row) };
+            rows.iter().for_each(|row| packed[row] = pack_short(significant(row)));
+            &packed
+        } else {
             let mut key = Vec::new();
             return Ok(rows.filter(|row| {
                 key.clear();
                 write_key(self.ty, input.bytes(row), &mut key);
                 self.keys.contains(&key)
             }));
-        }
-        let words = input.words();
+        };
         if self.ranks.len() > MAX_LINEAR_WORDS || self.ty.is_float() {
             return Ok(rows.filter(|row| self.ranks.contains(&word_rank(self.ty, words[row]))));
         }
@@ -143,6 +166,9 @@ impl ValueSet {
                 (Scalar::Bytes(payload), Form::Decimal { scale } | Form::Mixed { scale }) => {
                     self.ranks.extend(NumericParts::of(payload).word_at(scale))
                 }
+                (Scalar::Bytes(bytes), _) if self.are_short => self
+                    .ranks
+                    .extend([pack_short(if self.ty.is_char() { trim_padding(bytes) } else { bytes })]),
                 (Scalar::Bytes(bytes), _) => {
                     let mut key = Vec::new();
                     write_key(self.ty, bytes, &mut key);
