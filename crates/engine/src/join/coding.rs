@@ -1,7 +1,6 @@
 //! Turns a row's keys into a *code*: a number below a limit that is equal for equal keys.
 
-use std::hash::{BuildHasher, Hasher};
-
+use super::vocabulary::{Vocabulary, hash_string};
 use crate::cpu::vectorized;
 use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Form, Vector};
 
@@ -13,44 +12,54 @@ const FEW_CODES: u64 = 1 << 17;
 const CACHED_CODES: u64 = 1 << 26;
 const MOST_CODES: u64 = 1 << 31;
 
-#[derive(Debug)]
+/// The values that one key has on the build side.
+pub enum Domain {
+    /// The least and the greatest.
+    Words((i64, i64)),
+    Strings(Vocabulary),
+}
+
+impl Domain {
+    fn bounds(&self) -> (i64, i64) {
+        match self {
+            Self::Words(bounds) => *bounds,
+            Self::Strings(vocabulary) => (0, vocabulary.entries.len().saturating_sub(1) as i64),
+        }
+    }
+}
+
 pub enum Coding {
-    /// The keys are words, each counted from its least value, and together the digits of the code. Only equal
-    /// keys have equal codes.
-    Dense { ranges: Vec<(i64, u32)>, code_count: u32 },
+    /// Each key's place in its domain is a digit of the code. Only equal keys have equal codes.
+    Dense { domains: Vec<Domain>, code_count: u32 },
     /// The leading bits of a hash.
     Hashed { bits: u32 },
 }
 
 impl Coding {
-    /// `bounds` has those of each key, or `None` for one that is not a word.
-    pub fn choose(bounds: &[Option<(i64, i64)>], row_count: usize, most_bytes: usize) -> Self {
+    /// `domains` is `None` if some key has too many strings to number them.
+    pub fn choose(domains: Option<Vec<Domain>>, row_count: usize, most_bytes: usize) -> Self {
         let row_count = row_count as u64;
         // A code costs a bit, and half a bit for its rank.
         let affordable = (most_bytes as u64 * 5).clamp(FEW_CODES, MOST_CODES);
         let limit = (row_count * 1024).min(CACHED_CODES.max(row_count * 32)).clamp(FEW_CODES, affordable);
-        let mut code_count = 1u64;
-        let range = |bounds: &Option<(i64, i64)>| {
-            let (least, greatest) = (*bounds)?;
-            let len = greatest.abs_diff(least).checked_add(1)?;
-            code_count = code_count.checked_mul(len).filter(|&count| count <= limit)?;
-            Some((least, len as u32))
+        let widen = |count: u64, (least, greatest): (i64, i64)| {
+            count.checked_mul(greatest.abs_diff(least).checked_add(1)?).filter(|&count| count <= limit)
         };
-        match bounds.iter().map(range).collect() {
-            Some(ranges) => Self::Dense { ranges, code_count: code_count as u32 },
-            None => {
-                // Spare codes make false matches rare, and cost little while they stay in the cache.
-                let code_count = (row_count * 32).min((row_count * 8).max(1 << 22));
-                Self::Hashed { bits: code_count.clamp(1 << 14, MOST_CODES).next_power_of_two().ilog2() }
-            }
+        if let Some(domains) = domains
+            && let Some(code_count) = domains.iter().map(Domain::bounds).try_fold(1, widen)
+        {
+            return Self::Dense { domains, code_count: code_count as u32 };
         }
+        // Spare codes make false matches rare, and cost little while they stay in the cache.
+        let code_count = (row_count * 32).min((row_count * 8).max(1 << 22));
+        Self::Hashed { bits: code_count.clamp(1 << 14, MOST_CODES).next_power_of_two().ilog2() }
     }
 
     pub fn is_exact(&self) -> bool {
         matches!(self, Self::Dense { .. })
     }
 
-    /// Also the code of a key that is NULL or out of range.
+    /// Also the code of a key that is NULL or outside its domain.
     pub fn code_count(&self) -> u32 {
         match *self {
             Self::Dense { code_count, .. } => code_count,
@@ -58,37 +67,40 @@ impl Coding {
         }
     }
 
+    pub fn size_bytes(&self) -> usize {
+        let Self::Dense { domains, .. } = self else { return 0 };
+        domains
+            .iter()
+            .map(|domain| if let Domain::Strings(strings) = domain { strings.size_bytes() } else { 0 })
+            .sum()
+    }
+
+    /// Only the codes of `rows` are meaningful.
     pub fn encode(
         &self,
         keys: &[&Vector],
         rows: &Bitmap,
-        hasher: &mut KeyHasher,
+        reader: &mut KeyReader,
         codes: &mut [u32],
     ) -> Result<(), EvalError> {
         let (absent, len) = (self.code_count(), codes.len());
         match self {
-            Self::Dense { ranges, .. } => vectorized(
-                #[inline(always)]
-                || {
-                    if let ([key], &[(least, _)]) = (keys, &ranges[..]) {
-                        for (code, word) in codes.iter_mut().zip(key.words()) {
-                            *code = (word.wrapping_sub(least) as u64).min(absent.into()) as u32;
+            Self::Dense { domains, .. } if domains.is_empty() => codes.fill(0),
+            Self::Dense { domains, .. } => {
+                for (index, (key, domain)) in keys.iter().zip(domains).enumerate() {
+                    let words = match domain {
+                        Domain::Words(_) => key.words(),
+                        Domain::Strings(vocabulary) => {
+                            let number = |string: &[u8]| vocabulary.find(string).map_or(-1, i64::from);
+                            reader.translate(index, key, rows, number)?
                         }
-                        return;
-                    }
-                    codes.fill(0);
-                    for (key, &(least, len)) in keys.iter().zip(ranges) {
-                        for (code, word) in codes.iter_mut().zip(key.words()) {
-                            let digit = word.wrapping_sub(least) as u64;
-                            let is_valid = (digit < len.into()) & (*code != absent);
-                            *code = if is_valid { *code * len + digit as u32 } else { absent };
-                        }
-                    }
-                },
-            ),
+                    };
+                    add_digits(words, domain.bounds(), index == 0, absent, codes);
+                }
+            }
             &Self::Hashed { bits } => {
                 let mut hashes = [0; BATCH_ROWS];
-                hasher.hash(keys, rows, &mut hashes[..len])?;
+                reader.hash(keys, rows, &mut hashes[..len])?;
                 vectorized(
                     #[inline(always)]
                     || {
@@ -99,9 +111,31 @@ impl Coding {
                 );
             }
         }
-        (null_rows(keys) & Bitmap::first(len)).iter().for_each(|row| codes[row] = absent);
+        for key in keys.iter().filter(|key| !key.nulls().is_empty()) {
+            (*key.nulls() & Bitmap::first(len)).iter().for_each(|row| codes[row] = absent);
+        }
         Ok(())
     }
+}
+
+fn add_digits(words: &[i64], (least, greatest): (i64, i64), is_first: bool, absent: u32, codes: &mut [u32]) {
+    let radix = greatest.abs_diff(least) + 1;
+    vectorized(
+        #[inline(always)]
+        move || {
+            let digits = codes.iter_mut().zip(words.iter().map(|word| word.wrapping_sub(least) as u64));
+            if is_first {
+                for (code, digit) in digits {
+                    *code = if digit < radix { digit as u32 } else { absent };
+                }
+            } else {
+                for (code, digit) in digits {
+                    let longer = code.wrapping_mul(radix as u32).wrapping_add(digit as u32);
+                    *code = if (digit < radix) & (*code != absent) { longer } else { absent };
+                }
+            }
+        },
+    );
 }
 
 /// The rows in which some key is NULL.
@@ -115,77 +149,83 @@ pub fn absorb(hash: u64, word: u64) -> u64 {
     product ^ product >> 32
 }
 
-pub fn hash_string(string: &[u8]) -> u64 {
-    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-    hasher.write(string);
-    hasher.finish()
-}
-
-/// One thread's means to hash keys, and what it knows of the strings among them.
+/// One thread's means to read keys as words, for one purpose.
 #[derive(Default)]
-pub struct KeyHasher {
-    pub strings: Vec<StringKey>,
+pub struct KeyReader {
+    strings: Vec<StringKey>,
 }
 
 #[derive(Default)]
-pub struct StringKey {
+struct StringKey {
     dictionary_id: u64,
-    /// Of each entry of that dictionary.
-    hashes: Vec<u64>,
-    /// For each entry, the build side's code of a string that it was found to equal.
-    pub partners: Vec<u32>,
-    /// The rows last hashed, if they were neither bytes already nor entries of that dictionary.
-    pub decoded: Vector,
+    /// For each entry of that dictionary.
+    entry_words: Vec<i64>,
+    /// The rows last read, if they were neither bytes already nor entries of that dictionary.
+    decoded: Vector,
+    words: Vector,
 }
 
-impl StringKey {
-    pub fn knows(&self, key: &Vector) -> bool {
-        key.dictionary().is_some_and(|dictionary| dictionary.id() == self.dictionary_id)
-    }
-
-    fn hash(&mut self, key: &Vector, rows: &Bitmap, hashes: &mut [u64]) -> Result<(), EvalError> {
-        if let Some(dictionary) = key.dictionary()
-            && dictionary.len() * 2 <= dictionary.row_count()
-            && !self.knows(key)
-        {
+impl KeyReader {
+    /// The word for each string of `rows`, found once for each entry of a dictionary whose entries repeat.
+    fn translate(
+        &mut self,
+        index: usize,
+        key: &Vector,
+        rows: &Bitmap,
+        word_of: impl Fn(&[u8]) -> i64,
+    ) -> Result<&[i64; BATCH_ROWS], EvalError> {
+        self.strings.resize_with(self.strings.len().max(index + 1), StringKey::default);
+        let StringKey { dictionary_id, entry_words, decoded, words } = &mut self.strings[index];
+        let words = words.start_words();
+        let Some(dictionary) =
+            key.dictionary().filter(|dictionary| dictionary.len() * 2 <= dictionary.row_count())
+        else {
+            let rows = *rows - *key.nulls();
+            let strings = key.as_bytes(&rows, decoded)?;
+            rows.iter().for_each(|row| words[row] = word_of(strings.bytes(row)));
+            return Ok(words);
+        };
+        if std::mem::replace(dictionary_id, dictionary.id()) != dictionary.id() {
             let entries = dictionary.entries()?;
-            self.hashes.clear();
-            self.hashes.try_reserve(entries.len())?;
-            self.hashes.extend((0..entries.len()).map(|code| hash_string(entries.get(code))));
-            self.partners.clear();
-            self.partners.try_reserve(entries.len())?;
-            self.partners.resize(entries.len(), u32::MAX);
-            self.dictionary_id = dictionary.id();
+            entry_words.clear();
+            entry_words.try_reserve(entries.len())?;
+            entry_words.extend((0..entries.len()).map(|code| word_of(entries.get(code))));
         }
-        if self.knows(key) {
-            let codes = key.codes();
-            rows.iter().for_each(|row| hashes[row] = absorb(hashes[row], self.hashes[codes[row] as usize]));
-        } else {
-            let strings = key.as_bytes(rows, &mut self.decoded)?;
-            rows.iter().for_each(|row| hashes[row] = absorb(hashes[row], hash_string(strings.bytes(row))));
+        for (word, &code) in words.iter_mut().zip(&key.codes()[..rows.end()]) {
+            *word = entry_words.get(code as usize).copied().unwrap_or(-1);
         }
-        Ok(())
+        Ok(words)
     }
-}
 
-impl KeyHasher {
     /// Adds the keys to `hashes`. Only those of `rows` without a NULL are meaningful.
     pub fn hash(&mut self, keys: &[&Vector], rows: &Bitmap, hashes: &mut [u64]) -> Result<(), EvalError> {
         for (index, key) in keys.iter().enumerate() {
-            if key.form() == Form::Words {
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        for (hash, &word) in hashes.iter_mut().zip(key.words()) {
-                            *hash = absorb(*hash, word as u64);
-                        }
-                    },
-                );
-            } else {
-                self.strings.resize_with(keys.len(), StringKey::default);
-                self.strings[index].hash(key, &(*rows - *key.nulls()), hashes)?;
-            }
+            let words = match key.form() {
+                Form::Words => key.words(),
+                _ => self.translate(index, key, rows, |string| hash_string(string) as i64)?,
+            };
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (hash, &word) in hashes.iter_mut().zip(words) {
+                        *hash = absorb(*hash, word as u64);
+                    }
+                },
+            );
         }
         Ok(())
+    }
+
+    /// The string in a row of a key that has just been hashed.
+    #[inline]
+    pub fn string<'a>(&'a self, index: usize, key: &'a Vector, row: usize) -> Result<&'a [u8], EvalError> {
+        let known = &self.strings[index];
+        Ok(match key.dictionary() {
+            Some(dictionary) if dictionary.id() == known.dictionary_id => {
+                dictionary.entries()?.get(key.codes()[row] as usize)
+            }
+            Some(_) => known.decoded.bytes(row),
+            None => key.bytes(row),
+        })
     }
 }

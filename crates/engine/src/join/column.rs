@@ -3,15 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use hashbrown::HashTable;
 use pgcolumnar_format::memory;
 
-use super::coding::hash_string;
 use super::parcel::{Parcel, ParcelColumn, width_of};
+use super::vocabulary::Vocabulary;
 use crate::error::Result;
-use crate::vector::{
-    BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, Form, LogicalType, PushEntry, Value, Vector,
-};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, Value, Vector};
 
 /// Strings are looked up among the earlier ones until this many have shown that they seldom repeat.
 const SAMPLED_STRING_COUNT: usize = 8192;
@@ -181,30 +178,20 @@ impl Column {
 /// Gives strings their codes, and equal strings the same one for as long as that pays.
 #[derive(Default)]
 struct Numbering {
-    entries: Entries,
-    codes: HashTable<u32>,
+    vocabulary: Vocabulary,
     seen_count: usize,
     has_given_up: bool,
 }
 
 impl Numbering {
     fn code(&mut self, string: &[u8]) -> Result<u32> {
-        let (entries, code) = (&self.entries, self.entries.len() as u32);
-        if !self.has_given_up {
-            self.seen_count += 1;
-            let hash = hash_string(string);
-            if let Some(&code) = self.codes.find(hash, |&code| entries.get(code as usize) == string) {
-                return Ok(code);
-            }
-            let rehash = |&code: &u32| hash_string(entries.get(code as usize));
-            self.codes.try_reserve(1, rehash).map_err(|_| EvalError::OutOfMemory)?;
-            self.codes.insert_unique(hash, code, rehash);
-            self.has_given_up =
-                entries.len() >= SAMPLED_STRING_COUNT && entries.len() * 5 > self.seen_count * 4;
+        if self.has_given_up {
+            return Ok(self.vocabulary.append(string)?);
         }
-        self.entries.offsets.try_reserve(1)?;
-        self.entries.push(string)?;
-        Ok(code)
+        let len = self.vocabulary.entries.len();
+        self.seen_count += 1;
+        self.has_given_up = len >= SAMPLED_STRING_COUNT && len * 5 > self.seen_count * 4;
+        Ok(self.vocabulary.find_or_add(string)?)
     }
 }
 
@@ -223,7 +210,7 @@ fn number_strings(
         let column = &columns[column];
         if column.form == Form::Bytes {
             if numbering.has_given_up {
-                numbering.entries.bytes.try_reserve_exact(bytes_left)?;
+                numbering.vocabulary.entries.bytes.try_reserve_exact(bytes_left)?;
             }
             bytes_left -= column.entry_bytes();
             for (number, code) in entry_codes[..column.entry_count()].iter_mut().enumerate() {
@@ -242,5 +229,5 @@ fn number_strings(
             });
         }
     }
-    Ok((numbering.entries, codes))
+    Ok((numbering.vocabulary.entries, codes))
 }

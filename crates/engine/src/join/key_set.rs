@@ -4,7 +4,10 @@
 
 use std::fmt;
 
-use super::coding::{Coding, KeyHasher};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u32x16};
+
+use super::coding::{Coding, KeyReader};
 use crate::cpu::vectorized;
 use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Scalar, Vector};
 
@@ -39,39 +42,33 @@ impl KeySet {
     /// The rows whose codes are in the set.
     pub(super) fn test(&self, codes: &[u32]) -> Bitmap {
         let (mut hits, absent) = (Bitmap::EMPTY, self.coding.code_count());
-        vectorized(
-            #[inline(always)]
-            || {
-                let mut flags = [0u8; BATCH_ROWS];
-                if self.is_full() {
-                    flags.iter_mut().zip(codes).for_each(|(flag, &code)| *flag = u8::from(code != absent));
-                } else {
-                    let (bits, (blocks, rest)) = (&self.bits[..], codes.as_chunks::<BLOCK_ROWS>());
-                    let (block_flags, rest_flags) = flags.split_at_mut(blocks.len() * BLOCK_ROWS);
-                    let mut done = 0;
-                    for (codes, flags) in blocks.iter().zip(block_flags.as_chunks_mut().0) {
-                        if !test_neighbours(bits, codes, flags) {
-                            test_each(&self.bits, codes, flags);
-                            // Keys that are not neighbours at first seldom are later.
-                            if done == 0 {
-                                break;
-                            }
-                        }
-                        done += BLOCK_ROWS;
+        if self.is_full()
+            || !dispatch!(Level::new(), simd => test_clustered(simd, &self.bits, codes, &mut hits))
+        {
+            let mut flags = [0u8; BATCH_ROWS];
+            if !self.is_full() {
+                test_each(&self.bits, codes, &mut flags);
+            }
+            vectorized(
+                #[inline(always)]
+                || {
+                    if self.is_full() {
+                        flags
+                            .iter_mut()
+                            .zip(codes)
+                            .for_each(|(flag, &code)| *flag = u8::from(code != absent));
                     }
-                    test_each(&self.bits, &codes[done..block_flags.len()], &mut block_flags[done..]);
-                    test_each(&self.bits, rest, rest_flags);
-                }
-                hits = Bitmap::of_flags(&flags);
-            },
-        );
+                    hits = Bitmap::of_flags(&flags);
+                },
+            );
+        }
         hits
     }
 
     /// Those of `rows` whose key may be in the set.
     pub(crate) fn filter(&self, key: &Vector, rows: &Bitmap) -> Result<Bitmap, EvalError> {
         let codes = &mut [0; BATCH_ROWS][..rows.end()];
-        self.coding.encode(&[key], rows, &mut KeyHasher::default(), codes)?;
+        self.coding.encode(&[key], rows, &mut KeyReader::default(), codes)?;
         Ok(self.test(codes) & *rows)
     }
 
@@ -102,27 +99,44 @@ impl KeySet {
     }
 }
 
-#[inline(always)]
+/// Not vectorized, since gather instructions took 0.56 ns a row where this loop takes 0.32.
+#[inline(never)]
 fn test_each(bits: &[u64], codes: &[u32], flags: &mut [u8]) {
-    let last = bits.len().checked_sub(1).expect("there is a bit for absent keys");
     for (flag, &code) in flags.iter_mut().zip(codes) {
-        *flag = (bits[(code as usize / 64).min(last)] >> (code % 64)) as u8 & 1;
+        *flag = u8::from(bits[code as usize / 64] & 1 << (code % 64) != 0);
     }
 }
 
-/// Tests codes that lie just after the first, as those of a clustered key do, with one load. False if they do not.
+/// Tests each block of codes with one load if they lie just after its first, as those of a clustered key do.
+/// Gives up, returning false, if too many blocks do not.
 #[inline(always)]
-fn test_neighbours(bits: &[u64], codes: &[u32; BLOCK_ROWS], flags: &mut [u8; BLOCK_ROWS]) -> bool {
-    let (first, index) = (codes[0], codes[0] as usize / 64);
-    let Some(&[low, high]) = bits.get(index..).and_then(<[u64]>::first_chunk) else { return false };
-    let window = ((u128::from(high) << 64 | u128::from(low)) >> (first % 64)) as u64;
-    let mut all_distances = 0;
-    for (flag, code) in flags.iter_mut().zip(codes) {
-        let distance = code.wrapping_sub(first);
-        all_distances |= distance;
-        *flag = (window >> (distance % 64)) as u8 & 1;
+fn test_clustered<S: Simd>(simd: S, bits: &[u64], codes: &[u32], hits: &mut Bitmap) -> bool {
+    let one_by_one = |codes: &[u32]| {
+        codes.iter().rev().fold(0, |found, &code| found << 1 | bits[code as usize / 64] >> (code % 64) & 1)
+    };
+    let (splat, (blocks, rest)) = (|value| u32x16::splat(simd, value), codes.as_chunks::<BLOCK_ROWS>());
+    let mut scattered_count = 0;
+    for (block, codes) in blocks.iter().enumerate() {
+        let distances = u32x16::from_slice(simd, codes) - splat(codes[0]);
+        let found = match bits.get(codes[0] as usize / 64..).and_then(<[u64]>::first_chunk) {
+            Some(&[low, high]) if distances.simd_lt(splat(64)).all_true() => {
+                let window = ((u128::from(high) << 64 | u128::from(low)) >> (codes[0] % 64)) as u64;
+                let halves =
+                    distances.simd_lt(splat(32)).select(splat(window as u32), splat((window >> 32) as u32));
+                (halves >> (distances & splat(31)) & splat(1)).simd_eq(splat(1)).to_bitmask()
+            }
+            _ if scattered_count > block / 2 => return false,
+            _ => {
+                scattered_count += 1;
+                one_by_one(codes)
+            }
+        };
+        hits.0[block / 4] |= found << (block % 4 * BLOCK_ROWS);
     }
-    all_distances < 64
+    if !rest.is_empty() {
+        hits.0[blocks.len() / 4] |= one_by_one(rest) << (blocks.len() % 4 * BLOCK_ROWS);
+    }
+    true
 }
 
 impl PartialEq for KeySet {
@@ -133,6 +147,6 @@ impl PartialEq for KeySet {
 
 impl fmt::Debug for KeySet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("KeySet").field("coding", &self.coding).finish_non_exhaustive()
+        formatter.debug_struct("KeySet").field("len", &self.len).finish_non_exhaustive()
     }
 }

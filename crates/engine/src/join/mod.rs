@@ -17,6 +17,7 @@ mod pile;
 mod probe;
 mod shape;
 mod table;
+mod vocabulary;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use pgcolumnar_format::memory;
 
-use super::coding::{KeyHasher, absorb, null_rows};
+use super::coding::{KeyReader, absorb, null_rows};
 use super::parcel::{Parcel, ParcelWriter};
 use super::{SideShape, allowance};
 use crate::batch::{Batch, new_vectors};
@@ -95,7 +95,7 @@ impl Sink for Piler<'_> {
         let stage =
             |_| Stage { vectors: new_vectors(self.side.columns.len()), row_count: 0, string_bytes: 0 };
         Ok(Box::new(PilerConsumer {
-            hasher: KeyHasher::default(),
+            reader: KeyReader::default(),
             stages: (0..self.piles.len()).map(stage).collect(),
             packer: Packer {
                 piler: self,
@@ -220,7 +220,7 @@ impl Stage {
 }
 
 struct PilerConsumer<'a> {
-    hasher: KeyHasher,
+    reader: KeyReader,
     stages: Vec<Stage>,
     packer: Packer<'a>,
     unkeyed_count: usize,
@@ -239,7 +239,7 @@ impl Consumer for PilerConsumer<'_> {
             return self.packer.pack(0, stored, row_count);
         }
         let mut hashes = [absorb(1, depth.unwrap_or(0)); BATCH_ROWS];
-        self.hasher.hash(&keys, &all, &mut hashes[..row_count])?;
+        self.reader.hash(&keys, &all, &mut hashes[..row_count])?;
         // A row that can match nothing may go anywhere.
         for row in unkeyed.iter() {
             (hashes[row], self.unkeyed_count) = (self.unkeyed_count as u64, self.unkeyed_count + 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::coding::{Codes, KeyHasher, null_rows};
+use super::coding::{Codes, KeyReader, null_rows};
 use super::pairs::{Candidates, Pairs};
 use super::table::Table;
 use super::{Shape, Source};
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::expr::{self, Evaluator, Expr};
 use crate::operator::{Consumer, Context, NoHost, Sink};
 use crate::plan::{JoinKind, Side};
-use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Form, Value, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Value, Vector};
 
 /// A join that has put out so many more rows than it took lets the sink spill before it goes on.
 const ROWS_BETWEEN_PAUSES: usize = 64 * BATCH_ROWS;
@@ -32,7 +32,7 @@ pub struct Pass {
 pub struct Prober {
     pass: Arc<Pass>,
     conditions: Vec<Evaluator>,
-    hasher: KeyHasher,
+    reader: KeyReader,
     codes: Box<Codes>,
     candidates: Candidates,
     pairs: Box<Pairs>,
@@ -53,7 +53,7 @@ impl Prober {
         let conditions = pass.shape.conditions.iter().map(|condition| Ok(Evaluator::new(condition)?));
         Ok(Self {
             conditions: conditions.collect::<Result<_>>()?,
-            hasher: KeyHasher::default(),
+            reader: KeyReader::default(),
             codes: Box::new([0; BATCH_ROWS]),
             candidates: Candidates::default(),
             pairs: Pairs::new(),
@@ -71,7 +71,7 @@ impl Prober {
     pub fn start(&mut self, columns: &[Vector], row_count: usize) -> Result<()> {
         let Pass { shape, table, drops_null_keys, .. } = &*self.pass;
         let (keys, all, kind) = (shape.probe.keys_of(columns), Bitmap::first(row_count), shape.kind);
-        table.set.coding.encode(&keys, &all, &mut self.hasher, &mut self.codes[..row_count])?;
+        table.set.coding.encode(&keys, &all, &mut self.reader, &mut self.codes[..row_count])?;
         let hits = table.set.test(&self.codes[..row_count]);
         shape.facts.probe_rows.fetch_add(row_count as u64, Relaxed);
         if kind == JoinKind::NotIn(Side::Build) && !(null_rows(&keys) & all).is_empty() {
@@ -166,21 +166,9 @@ impl Prober {
                 comparisons.for_each(|(is_equal, (row, &word))| *is_equal &= keys[row] == word);
                 continue;
             };
-            let (entries, known) = (dictionary.entries()?, &mut self.hasher.strings[index]);
-            if let Some(own) = key.dictionary().filter(|_| known.knows(key)) {
-                let (own, codes) = (own.entries()?, key.codes());
-                for (is_equal, (row, &code)) in comparisons {
-                    let partner = &mut known.partners[codes[row] as usize];
-                    if *partner != code as u32 && own.get(codes[row] as usize) == entries.get(code as usize) {
-                        *partner = code as u32;
-                    }
-                    *is_equal &= *partner == code as u32;
-                }
-            } else {
-                let strings = if key.form() == Form::Bytes { key } else { &known.decoded };
-                for (is_equal, (row, &code)) in comparisons {
-                    *is_equal &= strings.bytes(row) == entries.get(code as usize);
-                }
+            let entries = dictionary.entries()?;
+            for (is_equal, (row, &code)) in comparisons {
+                *is_equal &= self.reader.string(index, key, row)? == entries.get(code as usize);
             }
         }
         if !are_equal.iter().fold(true, |all, is_equal| all & is_equal) {

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use pgcolumnar_format::memory;
 
-use super::coding::{Coding, KeyHasher};
+use super::coding::{Coding, Domain, KeyReader};
 use super::column::{Column, bounds_of, zeroed};
 use super::parcel::Parcel;
+use super::vocabulary::Vocabulary;
 use super::{KeySet, Shape};
 use crate::batch::new_vectors;
 use crate::cpu::vectorized;
@@ -24,6 +25,8 @@ use crate::vector::{BATCH_ROWS, Bitmap, Entries, Scalar, Vector};
 const PARCELS_PER_TASK: usize = 32;
 /// Fewer rows are indexed faster by one thread, which needs no atomic instructions.
 const LEAST_SHARED_ROWS: usize = 150_000;
+/// Numbering strings makes their codes exact, but takes one thread, and a search that soon misses the cache.
+const MOST_NUMBERED_STRINGS: usize = 50_000;
 /// So few keys are also listed, for a scan to skip by.
 const MOST_LISTED_KEYS: usize = 4096;
 
@@ -119,7 +122,7 @@ impl Table {
 
     pub fn size_bytes(&self) -> usize {
         let other_sets = self.filter_sets.iter().filter(|set| !Arc::ptr_eq(set, &self.set));
-        other_sets.chain([&self.set]).map(|set| set.bits.len() * 8).sum::<usize>()
+        other_sets.chain([&self.set]).map(|set| set.bits.len() * 8 + set.coding.size_bytes()).sum::<usize>()
             + (self.word_ranks.len() + self.starts.len()) * 4
             + self.marks.len()
             + self.columns.iter().flatten().map(Column::size_bytes).sum::<usize>()
@@ -159,23 +162,40 @@ impl Builder<'_> {
         })
     }
 
+    fn domain(&self, key: usize) -> Result<Option<Domain>> {
+        let slot = self.shape.build.slot_of(key);
+        if self.shape.build.types[key].is_word() {
+            return Ok(Some(Domain::Words(bounds_of(self.parcels, slot))));
+        }
+        let columns = || self.parcels.iter().map(|parcel| &parcel.columns[slot]);
+        if columns().map(|column| column.entry_count()).sum::<usize>() > MOST_NUMBERED_STRINGS {
+            return Ok(None);
+        }
+        let mut vocabulary = Vocabulary::default();
+        for column in columns() {
+            for number in 0..column.entry_count() {
+                vocabulary.find_or_add(column.entry(number))?;
+            }
+        }
+        Ok(Some(Domain::Strings(vocabulary)))
+    }
+
     /// Also gives each row's code.
     fn key_set(&self, keys: &[usize], codes: &mut [u32], context: &mut Context<'_>) -> Result<KeySet> {
-        let side = &self.shape.build;
+        let domains = keys.iter().map(|&key| self.domain(key)).collect::<Result<Option<Vec<_>>>>()?;
         let bounds =
-            |&key: &usize| side.types[key].is_word().then(|| bounds_of(self.parcels, side.slot_of(key)));
-        let bounds: Vec<_> = keys.iter().map(bounds).collect();
-        let coding = Coding::choose(&bounds, self.row_count, self.most_bytes / 4 / keys.len().max(1));
+            if let Some([Domain::Words(bounds)]) = domains.as_deref() { Some(*bounds) } else { None };
+        let coding = Coding::choose(domains, self.row_count, self.most_bytes / 4 / keys.len().max(1));
         let absent = coding.code_count() as usize;
         let bits: Vec<AtomicU64> = zeroed(absent / 64 + 1)?;
         self.visit(codes, context, &|_, parcels, codes| {
-            let (mut vectors, mut hasher, mut rest) =
-                (new_vectors(keys.len()), KeyHasher::default(), &mut *codes);
+            let (mut vectors, mut reader, mut rest) =
+                (new_vectors(keys.len()), KeyReader::default(), &mut *codes);
             for parcel in parcels {
                 self.read_keys(keys, parcel, &mut vectors)?;
                 let codes = rest.split_off_mut(..parcel.row_count).expect("each row has a code");
                 let keys: Vec<&Vector> = vectors.iter().collect();
-                coding.encode(&keys, &Bitmap::first(parcel.row_count), &mut hasher, codes)?;
+                coding.encode(&keys, &Bitmap::first(parcel.row_count), &mut reader, codes)?;
             }
             set_bits(&bits, codes, self.is_shared);
             Ok(())
@@ -186,10 +206,10 @@ impl Builder<'_> {
             #[inline(always)]
             || bits.iter().map(|word| word.count_ones() as usize).sum(),
         );
-        let is_single = keys.len() == 1;
-        let is_listed = is_single && self.row_count <= if coding.is_exact() { 64 } else { MOST_LISTED_KEYS };
+        let is_listed =
+            keys.len() == 1 && self.row_count <= if coding.is_exact() { 64 } else { MOST_LISTED_KEYS };
         let values = is_listed.then(|| self.list(keys[0])).transpose()?;
-        Ok(KeySet { coding, bits, len, bounds: if is_single { bounds[0] } else { None }, values })
+        Ok(KeySet { coding, bits, len, bounds, values })
     }
 
     fn list(&self, key: usize) -> Result<Vec<Scalar>> {

@@ -21,6 +21,9 @@ struct Blocks {
     /// Where each block starts among `entries`.
     starts: Vec<u32>,
     entries: Entries,
+    /// The block decoded last. While each has come after the one before, no other is kept.
+    last: Option<usize>,
+    keeps_all: bool,
 }
 
 impl CompressedEntries {
@@ -37,18 +40,24 @@ impl DictionarySource for CompressedEntries {
     }
 
     fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
-        let (Blocks { starts, entries }, len) = (&mut *lock(&self.blocks), self.dictionary.len() as u32);
+        let Blocks { starts, entries, last, keeps_all } = &mut *lock(&self.blocks);
         // Decoding one entry costs as much as decoding its block, so the block is kept.
-        let block_len = self.dictionary.block_len() as u32;
+        let (len, block_len) = (self.dictionary.len() as u32, self.dictionary.block_len() as u32);
         starts.resize(len.div_ceil(block_len) as usize, ABSENT);
         for &code in codes {
-            let (start, first) = (&mut starts[(code >> block_len.ilog2()) as usize], code & !(block_len - 1));
-            if *start == ABSENT {
+            let (block, first) = ((code >> block_len.ilog2()) as usize, code & !(block_len - 1));
+            if starts[block] == ABSENT {
+                *keeps_all |= Some(block) < *last;
+                if let Some(passed) = last.replace(block).filter(|_| !*keeps_all) {
+                    starts[passed] = ABSENT;
+                    entries.clear();
+                }
                 let end = entries.len() as u32;
                 self.dictionary.decode_range(first..len.min(first + block_len), entries)?;
-                *start = end;
+                starts[block] = end;
             }
-            into.push(entries.get((*start + code - first) as usize)).or(Err(format::Error::OutOfMemory))?;
+            into.push(entries.get((starts[block] + code - first) as usize))
+                .or(Err(format::Error::OutOfMemory))?;
         }
         Ok(())
     }

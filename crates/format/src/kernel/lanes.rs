@@ -41,12 +41,12 @@ fn running_sums_with<S: Simd, T: Lane>(simd: S, values: &mut [T]) {
         values.split_at_mut(if is_worthwhile { values.len() / T::COUNT * T::COUNT } else { 0 });
     for values in whole.chunks_exact_mut(T::COUNT) {
         let mut sums = T::Vector::<S>::from_slice(simd, values);
-        sums += sums.shift_elements_right::<1>(zero);
-        sums += sums.shift_elements_right::<2>(zero);
-        sums += sums.shift_elements_right::<4>(zero);
         if T::COUNT > 8 {
             sums += sums.shift_elements_right::<8>(zero);
         }
+        sums += sums.shift_elements_right::<4>(zero);
+        sums += sums.shift_elements_right::<2>(zero);
+        sums += sums.shift_elements_right::<1>(zero);
         (sums + T::Vector::<S>::splat(simd, T::truncate(total))).store_slice(values);
         total = total.wrapping_add(sums[T::COUNT - 1].word());
     }

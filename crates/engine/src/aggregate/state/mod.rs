@@ -177,11 +177,12 @@ impl Rows<'_> {
         if states.len() <= MASKED_GROUPS {
             return vectorized(
                 #[inline(always)]
-                || {
+                move || {
                     for (own, state) in (0..).zip(states) {
                         let mut partial = identity;
                         for (&group, &value) in groups.iter().zip(values) {
-                            partial = step(partial, if group == own { value } else { identity });
+                            let mask = -i64::from(group == own);
+                            partial = step(partial, value & mask | identity & !mask);
                         }
                         *state = step(*state, partial);
                     }
