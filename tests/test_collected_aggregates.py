@@ -20,6 +20,7 @@ CALLS = [
     "md5(jsonb_agg(ROW(id, city) ORDER BY id)::text)",
     "bit_or(amount), regr_count(level, ratio), count(DISTINCT city)",
     "product(DISTINCT kind + 1)",
+    "sum(ratio ORDER BY id)",
 ]
 
 

@@ -132,7 +132,7 @@ def test_aggregate_over_an_aggregate_is_one_run(events):
     ("sql", "reason"),
     [
         ("SELECT kind, array_agg(id) FROM events GROUP BY 1", "array_agg"),
-        ("SELECT sum(ratio ORDER BY id) FROM events", "sum"),
+        ("SELECT string_agg(city, '') FROM events WHERE id < 5000", "string_agg"),
         ("SELECT tags, count(*) FROM events GROUP BY 1", "type or collation"),
         ("SELECT count(random()) FROM events", "volatile"),
         ("SELECT count(events) FROM events", "whole row"),

@@ -1,1 +1,1 @@
-"""Ordinary analytics queries, unlike ClickBench's, on three differently shaped tables."""
+"""Ordinary analytics queries, unlike ClickBench's, on four differently shaped tables."""

@@ -1,4 +1,4 @@
-"""Forty queries on sensor readings, sales and visits, as time against DuckDB, and the cost of spilling."""
+"""Forty queries on sensor readings, sales, visits and events, as time against DuckDB, and the cost of spilling."""
 
 import argparse
 import math
@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.analytics", description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000, help="of each table (default: 5M)")
     parser.add_argument("--keep", action="store_true", help="reuse the rows of the last run")
-    parser.add_argument("--file", type=Path, default=HERE / "queries.sql", help="with a query on each line")
+    parser.add_argument("--file", type=Path, default=HERE / "held_out.sql", help="with a query on each line")
     parser.add_argument("--queries", type=int, nargs="+", help="only these, counted from 0, and no spilling")
     parser.add_argument(
         "--tries", type=int, default=3, help="runs of each query, of which the first is not counted"

@@ -177,7 +177,7 @@ def _forms() -> dict[str, list[str]]:
         "interval",
         "{interval} «+¦-» {interval}",
         "{time} - {time}",
-        "{interval} * {float8}",
+        "{interval} «*¦/» {float8}",
         "{int4} * {interval}",
     )
     add("time", "{time} «+¦-» {interval}")
@@ -199,7 +199,7 @@ HOST_FORMS = {
     ],
     "bool": ["{text} LIKE {text}", "ROW({int4}, {int2}) < ROW(3, 4)", "{text} ~ '(a)\\1'"],
     "numeric": ["ln(abs({numeric}) + 1)", "round({numeric}, -1)"],
-    "interval": ["{interval} / 2"],
+    "interval": ["justify_hours({interval})"],
     "timestamptz": ["date_trunc('year', now()) + {interval}"],
 }
 
