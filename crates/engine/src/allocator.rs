@@ -49,6 +49,11 @@ impl SizeClass {
         Some(Self { index, size_bytes })
     }
 
+    /// Huge pages are the cheaper to fault in again, so they must not crowd out the small blocks.
+    fn retention_bound(self) -> usize {
+        if self.size_bytes < HUGE_PAGE_BYTES { RETAINED_BYTES } else { RETAINED_BYTES * 3 / 4 }
+    }
+
     fn layout(self) -> Layout {
         // SAFETY: the alignment is a power of two, and the size is far from overflowing.
         unsafe { Layout::from_size_align_unchecked(self.size_bytes, ALIGNMENT) }
@@ -99,7 +104,27 @@ impl RecyclingAllocator {
     }
 
     fn take(&self, class: SizeClass) -> *mut u8 {
-        self.take_retained(class).unwrap_or_else(|| self.insist(class.size_bytes, || class.obtain()))
+        self.take_retained(class).unwrap_or_else(|| {
+            // What an earlier query left must not keep this one's blocks from being recycled.
+            let excess_bytes = (self.retained_bytes.load(Relaxed) + class.size_bytes)
+                .saturating_sub(class.retention_bound());
+            self.release_retained(excess_bytes, class.size_bytes.min(HUGE_PAGE_BYTES));
+            self.insist(class.size_bytes, || class.obtain())
+        })
+    }
+
+    /// Gives back up to `wanted_bytes` of free blocks no smaller than `least_bytes`, the smallest first.
+    fn release_retained(&self, mut wanted_bytes: usize, least_bytes: usize) {
+        let mut next = SizeClass::of(least_bytes, 1);
+        while let Some(class) = next.filter(|_| wanted_bytes > 0) {
+            let Some(block) = self.take_retained(class) else {
+                next = SizeClass::of(class.size_bytes + 1, 1);
+                continue;
+            };
+            // SAFETY: the block was free, and `obtain` made it for this class.
+            unsafe { class.release(block) };
+            wanted_bytes = wanted_bytes.saturating_sub(class.size_bytes);
+        }
     }
 
     fn take_retained(&self, class: SizeClass) -> Option<*mut u8> {
@@ -121,22 +146,14 @@ impl RecyclingAllocator {
         if !block.is_null() {
             return block;
         }
-        let first = SizeClass::of(SMALLEST_BYTES, 1);
-        for class in std::iter::successors(first, |class| SizeClass::of(class.size_bytes + 1, 1)) {
-            while let Some(block) = self.take_retained(class) {
-                // SAFETY: the block was free, and `obtain` made it for this class.
-                unsafe { class.release(block) }
-            }
-        }
+        self.release_retained(usize::MAX, SMALLEST_BYTES);
         headroom::rescuing(size_bytes, allocate)
     }
 
     /// # Safety
     /// `block` came from `take` on this class and is no longer used.
     unsafe fn keep(&self, class: SizeClass, block: *mut u8) {
-        // Huge pages are the cheaper to fault in again, so they must not crowd out the small blocks.
-        let bound = if class.size_bytes < HUGE_PAGE_BYTES { RETAINED_BYTES } else { RETAINED_BYTES * 3 / 4 };
-        if self.retained_bytes.load(Relaxed) + class.size_bytes <= bound
+        if self.retained_bytes.load(Relaxed) + class.size_bytes <= class.retention_bound()
             && let Ok(mut first) = self.free_lists[class.index].lock()
         {
             // SAFETY: the block is free, aligned, and larger than an address.

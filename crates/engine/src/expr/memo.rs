@@ -15,6 +15,8 @@ use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, EvalError, LogicalType, Scal
 
 /// Decoding an entry on its own costs several times its share of a sweep.
 const ENTRIES_PER_ROW_TO_SWEEP: usize = 4;
+/// `LIKE` adds little to the cost of a sweep.
+const ENTRIES_PER_ROW_TO_SEARCH: usize = 16;
 /// Remembered strings are dropped when they pass this size.
 const MAX_RESULT_BYTES: usize = 32 << 20;
 /// With more values than this, decoding the entries beats searching for each value.
@@ -65,6 +67,7 @@ struct Cache {
     meaning: Option<Meaning>,
     results: Results,
     swept: bool,
+    entries_per_row_to_sweep: usize,
     /// Since the dictionary changed; for a pivot, in all.
     selected_rows: usize,
     evaluated_count: usize,
@@ -85,8 +88,19 @@ impl Memo {
             return Ok((None, None));
         };
         let (results, values) = (Results::new(expr.ty), Vector::default());
-        let cache =
-            Cache { meaning: None, results, swept: false, selected_rows: 0, evaluated_count: 0, values };
+        let is_search = expr.any(&mut |part| matches!(part.op, Operator::Like(_)))
+            && !expr.any(&mut |part| matches!(part.op, Operator::Call(..)));
+        let entries_per_row_to_sweep =
+            if is_search { ENTRIES_PER_ROW_TO_SEARCH } else { ENTRIES_PER_ROW_TO_SWEEP };
+        let cache = Cache {
+            meaning: None,
+            results,
+            swept: false,
+            entries_per_row_to_sweep,
+            selected_rows: 0,
+            evaluated_count: 0,
+            values,
+        };
         Ok((Some(Box::new(Self { source, cache })), body))
     }
 
@@ -178,7 +192,7 @@ impl Cache {
     fn expects_many(&mut self, dictionary: &Dictionary, selected: usize, scanned: usize) -> bool {
         self.selected_rows += selected;
         let expected = dictionary.row_count() * selected / scanned.max(selected);
-        expected.max(self.selected_rows) * ENTRIES_PER_ROW_TO_SWEEP >= dictionary.len()
+        expected.max(self.selected_rows) * self.entries_per_row_to_sweep >= dictionary.len()
     }
 
     fn sweep(&mut self, node: &mut Node, dictionary: &Dictionary) -> Result<(), EvalError> {

@@ -196,6 +196,9 @@ impl<'a> Dictionary<'a> {
     }
 
     fn decode_each(&self, codes: &mut dyn Iterator<Item = u32>, out: &mut Entries) -> Result<()> {
+        if codes.size_hint().1 == Some(0) {
+            return Ok(());
+        }
         let (mut decoded, mut entries, mut scratch) = (0..0, Entries::default(), Vec::new());
         for code in codes.map(|code| code as usize) {
             if !decoded.contains(&code) {
