@@ -59,3 +59,14 @@ def test_rescans_parameters_and_errors(events):
 def test_the_order_of_arrival_is_kept_where_it_shows(events):
     sql = "SELECT kind, md5(string_agg(token, '')) FROM events GROUP BY 1"
     assert not steps(events, sql, "aggregate")
+
+
+def test_wide_values_that_may_not_fit_are_left_to_a_sort(twins):
+    twins.run(
+        "CREATE TABLE t AS SELECT i, repeat(md5(i::text), 30) AS v FROM generate_series(1, 9000) i",
+        "ANALYZE t",
+    )
+    sql = "SELECT length(string_agg(v, '' ORDER BY i)) FROM t"
+    run_native(twins, "aggregate", sql)
+    twins.columnar.execute("SET pgcolumnar.max_memory = '4MB'")
+    assert not steps(twins, sql, "aggregate")

@@ -8,7 +8,6 @@ use pgcolumnar_engine::{Aggregate, AggregateFunction};
 use pgrx::pg_sys::{self, Aggref, NodeTag, Oid, SortGroupClause};
 use pgrx::{Array, FromDatum};
 
-use super::cost;
 use super::expr::{can_group, logical_type, ordering, sort_key};
 use super::nodes::{Expression, items};
 
@@ -57,11 +56,10 @@ impl AggregateCall {
                 can_combine && pg_sys::get_typlen(call.aggtype) > 0,
             )
         };
-        let is_sorted = !call.aggorder.is_null() || !call.aggdistinct.is_null();
         let is_fixed = direct.variables().is_empty()
             && direct.parameters().is_empty()
             && direct.fusion_obstacle().is_none();
-        ((is_sorted || is_symmetric) && is_fixed).then(|| Self {
+        ((is_sorted(call) || is_symmetric) && is_fixed).then(|| Self {
             // Only identical rows are dropped early. PostgreSQL still drops those that are merely equal.
             is_distinct: !call.aggdistinct.is_null(),
             collected: Some(
@@ -205,19 +203,26 @@ impl AggregateCall {
         self.functions.iter().filter(|function| matches!(function, Percentile { .. } | Collect)).count()
     }
 
-    /// For each input row. The engine drops the repeats of a DISTINCT call, which are usually most.
-    pub fn collection_cost(&self) -> f64 {
-        if self.collected.is_some() && !self.is_distinct { 2.0 * cost::hand_over() } else { 0.0 }
-    }
-
-    /// What each row adds to those, about.
-    pub fn list_bytes(&self) -> f64 {
+    /// What each row adds to those, about, if its values are computed from `input_width` bytes.
+    pub fn list_bytes(&self, input_width: i32) -> f64 {
         let values = self.argument.iter().chain(self.collected.iter().flatten());
-        // SAFETY: the types exist.
-        let width =
-            |value: &Expression| unsafe { pg_sys::get_typavgwidth(value.type_oid(), value.typmod()) }.max(8);
-        f64::from(values.map(width).sum::<i32>().max(1)) * self.list_count() as f64
+        let width = |value: &Expression| {
+            // SAFETY: the type exists.
+            let (length, usual) = unsafe {
+                (
+                    pg_sys::get_typlen(value.type_oid()),
+                    pg_sys::get_typavgwidth(value.type_oid(), value.typmod()),
+                )
+            };
+            usual.max(if length < 0 { input_width } else { 8 })
+        };
+        values.map(|value| f64::from(width(value))).sum::<f64>().max(1.0) * self.list_count() as f64
     }
+}
+
+/// Whether PostgreSQL sorts each group's input for the call.
+pub fn is_sorted(call: &Aggref) -> bool {
+    !call.aggorder.is_null() || !call.aggdistinct.is_null()
 }
 
 /// For EXPLAIN.

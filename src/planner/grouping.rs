@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, List, NodeTag, Path, RelOptInfo, SortGroupClause, UpperRelationKind};
 
-use super::aggregate_call::AggregateCall;
+use super::aggregate_call::{AggregateCall, is_sorted};
 use super::cost;
 use super::expr::can_group;
 use super::input::Input;
@@ -146,21 +146,23 @@ unsafe fn add_path(
     conditions: &[Expression],
 ) -> Result<(), String> {
     let mut needed = grouping.keys.clone();
-    let (mut list_bytes, mut collected_cost) = (0.0, 0.0);
-    for &aggregate in &grouping.aggregates {
-        let call = AggregateCall::of(aggregate)?;
-        needed.extend(call.inputs());
-        list_bytes += call.list_bytes();
-        collected_cost += call.collection_cost();
-    }
+    let calls: Vec<_> =
+        grouping.aggregates.iter().map(|&call| AggregateCall::of(call)).collect::<Result<_, _>>()?;
+    needed.extend(calls.iter().flat_map(AggregateCall::inputs));
     Expression::list(&needed).fusion_obstacle().map_or(Ok(()), Err)?;
     let feed = input.feed(&needed)?;
     // The values of one group cannot spill. All rows may be in one group, whatever the conditions' estimates.
-    // SAFETY: a path has its relation.
-    let most_rows = feed.rows.max(unsafe { (*(*feed.path).parent).tuples });
+    // SAFETY: a path has its relation and its target.
+    let (most_rows, width) =
+        unsafe { (feed.rows.max((*(*feed.path).parent).tuples), (*(*feed.path).pathtarget).width) };
+    let list_bytes: f64 = calls.iter().map(|call| call.list_bytes(width)).sum();
     if list_bytes > 0.0 && most_rows * list_bytes > budget::memory_limit_bytes().min(MOST_LIST_BYTES) as f64 {
         return Err("the values that an aggregate keeps may not fit pgcolumnar.max_memory".to_owned());
     }
+    // Collecting costs less than the sorts within an Aggregate node, which PostgreSQL leaves out of its costs.
+    let has_sorts = grouping.aggregates.iter().filter_map(Expression::cast).any(is_sorted);
+    let collected_count = calls.iter().filter(|call| call.collected.is_some() && !has_sorts).count();
+    let collected_cost = 2.0 * cost::hand_over() * collected_count as f64;
     let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);
     let row_cost = cost::kernels(operation_count)
         + collected_cost

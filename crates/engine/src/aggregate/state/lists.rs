@@ -52,6 +52,7 @@ impl Lists {
             let list = &mut self.lists[groups.of(row)];
             list.try_reserve(bytes.len())?;
             list.extend_from_slice(bytes);
+            self.value_bytes += bytes.len();
         }
         Ok(())
     }
