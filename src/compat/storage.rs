@@ -241,7 +241,8 @@ pub unsafe fn pin_if_in(relation: Relation, block: u32, guess: pg_sys::Buffer) -
     const LEAST_USAGE_COUNT: u64 = 2;
     // SAFETY: see the module. The number is checked, and what is read without a lock is only a hint.
     let is_pinned = unsafe {
-        (1..=pg_sys::NBuffers).contains(&guess)
+        (*(*relation).rd_rel).relpersistence != pg_sys::RELPERSISTENCE_TEMP as std::ffi::c_char
+            && (1..=pg_sys::NBuffers).contains(&guess)
             && {
                 let descriptor = &raw const (*pg_sys::BufferDescriptors.add(guess as usize - 1)).bufferdesc;
                 let state = cfg_select! {
