@@ -77,6 +77,8 @@ def test_semi_and_anti_joins_build_on_the_smaller_side(tables, test, outer, inne
         "f.price = d.k",
         "f.ratio = d.ratio AND f.k = d.k",
         "f.k + 1 = d.id * 2",
+        "f.k IS NOT DISTINCT FROM d.wide",
+        "f.name IS NOT DISTINCT FROM d.name AND NULLIF(f.price, 1) IS NOT DISTINCT FROM NULLIF(d.price, 1)",
         "f.k = d.k AND f.tags = d.tags",
         "f.id < 30 AND f.id BETWEEN d.id AND d.id + 2",
     ],
@@ -141,6 +143,13 @@ def test_conditions_without_columns_guard_the_join(tables):
     tables.run("PREPARE q(int) AS SELECT count(*) FROM fact f JOIN dim d ON f.k = d.id / $1 WHERE $1 <> 0")
     assert tables.run("EXECUTE q(0)") == [("0",)]
     assert tables.run("EXECUTE q(2)") != [("0",)]
+
+
+def test_conditions_without_columns_guard_a_heap_partition(tables):
+    tables.run("SET plan_cache_mode = force_generic_plan")
+    tables.run(
+        "PREPARE q(int) AS SELECT coalesce(k, 1), count(*) FROM parts WHERE $1 > 0 GROUP BY 1", "EXECUTE q(1)"
+    )
 
 
 def test_rescans_with_a_parameter_on_either_side(tables):

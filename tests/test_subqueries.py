@@ -46,6 +46,13 @@ def run_joined(tables, sql):
         "SELECT id, (SELECT code FROM head h WHERE h.k = i.k), (SELECT price FROM item j WHERE j.id = i.n) FROM item i",
         "SELECT id FROM item i WHERE (SELECT coalesce(k, -1) + i.kind > ratio + 30 FROM head h WHERE h.id = i.n)",
         "SELECT id, CASE WHEN id > 100 THEN (SELECT n FROM item i WHERE i.k = h.k) END FROM head h",
+        "SELECT (SELECT code FROM head h WHERE h.k = i.k), count(*) FROM item i GROUP BY 1 HAVING count(*) > 66",
+        "SELECT h.id, s.* FROM head h, LATERAL (SELECT count(*), 2 * max(n) + h.id FROM item i WHERE i.k = h.k) s",
+        """SELECT h.id, s, t.* FROM head h LEFT JOIN LATERAL (SELECT count(*) c FROM item i WHERE i.k = h.k) s ON c > 66
+           JOIN LATERAL (SELECT min(id), 1 one FROM item i WHERE i.n = h.k AND i.id % 3 = 0) t ON true""",
+        "SELECT sum(CASE WHEN k IN (SELECT k FROM item WHERE n = 3) THEN 1 ELSE 0 END) FROM item",
+        "SELECT id FROM head WHERE k <> ALL (SELECT k FROM item WHERE k > 50)",
+        "WITH c AS (SELECT * FROM item WHERE n > 5) SELECT a.id, b.n FROM c a JOIN c b ON a.id = b.id + 1",
         "SELECT id FROM head h WHERE kind = 1 OR EXISTS (SELECT FROM item i WHERE i.k = h.k AND n = 3)",
         "SELECT id, NOT EXISTS (SELECT FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head WHERE kind = 1 OR k IN (SELECT k FROM item WHERE n = 3)",
@@ -76,6 +83,9 @@ def test_groups_that_no_row_asks_about_raise_no_error(tables):
     for inner in "sum(9 / k) FROM item i WHERE", "count(*) FROM item i WHERE 9 / k > 0 AND":
         tables.run(f"SELECT id, (SELECT {inner} i.k = h.k) FROM head h WHERE id > 0")
         tables.fails(f"SELECT id, (SELECT {inner} i.k = h.k) FROM head h", "division by zero")
+    least = "(SELECT min(k) FROM item i WHERE i.k = h.k)"
+    run_joined(tables, f"SELECT id FROM head h WHERE id > 0 AND 9 / {least} > 1")
+    run_joined(tables, f"SELECT id FROM (SELECT id, {least} AS m FROM head h WHERE id > 0) s WHERE 9 / m > 1")
     tables.fails("SELECT (SELECT 1 / count(*) FROM item i WHERE i.k = h.k) FROM head h", "division by zero")
     tables.fails("SELECT (SELECT id FROM item i WHERE i.k = h.k) FROM head h", "more than one row")
 

@@ -130,7 +130,7 @@ impl Input {
                     let saving = (*step).rows * (cost::hand_over() - cost::kernels(1));
                     ((*member.rel).cheapest_total_path, (*step).total_cost - saving)
                 }
-                None => postgres_rows(self.root, member.rel),
+                None => postgres_rows(self.root, member.rel, target),
             };
             match member.table.map(|table| table.fused_path(target)) {
                 Some(path) if member.descent.is_empty() || (*path).total_cost <= cost => {
@@ -162,7 +162,11 @@ fn native_columns(needed: &[Expression]) -> Result<Vec<Expression>, &'static str
 ///
 /// # Safety
 /// `rel` is a base relation of `root`, or a member of one, and has its cheapest path.
-pub unsafe fn postgres_rows(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> (*mut Path, f64) {
+pub unsafe fn postgres_rows(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    target: *mut pg_sys::PathTarget,
+) -> (*mut Path, f64) {
     // SAFETY: by the caller's promise; the planner holds a lock on each table.
     unsafe {
         let (cheapest, entry) = ((*rel).cheapest_total_path, range_entry(root, rel));
@@ -178,6 +182,8 @@ pub unsafe fn postgres_rows(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> (*m
         if is_plain_table && stands_alone && pg_sys::enable_seqscan && (*root).rowMarks.is_null() && is_heap()
         {
             let scan = pg_sys::create_seqscan_path(root, rel, std::ptr::null_mut(), 0);
+            // The relation's own target may by now be what the query computes from it.
+            (*scan).pathtarget = target;
             if cost::heap_feed(&*scan) < cost::feed(&*cheapest) {
                 return (scan, cost::heap_feed(&*scan));
             }

@@ -121,6 +121,9 @@ class JoinGenerator:
         return Relation(sql, table.row_count, table.multiplicity)
 
     def keys(self, left: str, right: str) -> str:
+        if self.chance(0.05):
+            mine, theirs = self.random.choice(KEY_PAIRS)
+            return f"{left}.id = {right}.id AND {left}.{mine} IS NOT DISTINCT FROM {right}.{theirs}"
         pairs = self.random.sample(KEY_PAIRS, self.random.choice([1, 1, 1, 2]))
         return " AND ".join(f"{left}.{mine} = {right}.{theirs}" for mine, theirs in pairs)
 
@@ -189,10 +192,18 @@ class JoinGenerator:
         source, aliases, row_count = self.joins(2500 if subquery_count else MOST_ROWS, depth)
         conditions = [self.filter(random.choice(aliases)) for _ in range(random.choice([0, 0, 1, 2]))]
         values = [f"{random.choice(aliases)}.{column}" for column in ["v", random.choice(["a", "t", "d"])]]
+        if subquery_count and self.chance(0.3):
+            outer, inner, table = random.choice(aliases), next(self.aliases), self.relation(150).sql
+            join, end = random.choice(
+                [(",", ""), ("LEFT JOIN", "ON true"), ("LEFT JOIN", "ON n > 1"), ("JOIN", "ON top > 3")]
+            )
+            source += f""" {join} LATERAL (SELECT count(*) AS n, max({inner}.v) AS top FROM {table} {inner}
+                WHERE {self.keys(outer, inner)}{self.match(outer, inner)}) total {end}"""
+            values += ["total.top", "total.n"]
         for _ in range(subquery_count):
             subquery = self.subquery(random.choice(aliases), row_count)
-            if self.chance(0.25):
-                values.append(f"({subquery})")
+            if self.chance(0.3):
+                values.append(random.choice(["({})", "CASE WHEN {} THEN 1 ELSE 2 END"]).format(subquery))
             else:
                 form = random.choice(["{}"] * 4 + ["({} OR {})", "NOT ({} AND {})"])
                 conditions.append(form.format(subquery, self.filter(random.choice(aliases))))

@@ -50,6 +50,8 @@ impl Clauses {
                     compat::join::GATES_CUSTOM_JOINS.then_some(())?;
                 } else if !is_filter && let Some(key) = key(pair, info) {
                     clauses.keys.push(key);
+                } else if !is_filter && let Some(keys) = null_safe_keys(pair, info) {
+                    clauses.keys.extend(keys);
                 } else {
                     others.push((&*info, is_filter));
                 }
@@ -132,7 +134,10 @@ fn rank(info: &RestrictInfo) -> (u32, f64) {
 
 /// The two sides of `clause`, if it is an equality that the engine can hash.
 pub fn native_equality(clause: Expression) -> Option<[Expression; 2]> {
-    let call = clause.cast::<pg_sys::OpExpr>()?;
+    native_sides(clause.cast()?)
+}
+
+fn native_sides(call: &pg_sys::OpExpr) -> Option<[Expression; 2]> {
     // SAFETY: an operator's arguments are expressions.
     let sides: [Expression; 2] = unsafe { Expression::all(call.args) }.try_into().ok()?;
     let is_plain = |side: &Expression| side.cast::<pg_sys::Var>().is_some_and(|var| var.varattno > 0);
@@ -173,6 +178,31 @@ unsafe fn key(pair: Pair, info: *mut RestrictInfo) -> Option<Key> {
             tables: Tables::of(equal_tables),
             selectivity: inner_selectivity(pair, pointer),
         })
+    }
+}
+
+/// `x IS NOT DISTINCT FROM y` is two equalities: of being NULL, and of the values with any other for NULL.
+///
+/// # Safety
+/// As for [`key`].
+unsafe fn null_safe_keys(pair: Pair, info: *mut RestrictInfo) -> Option<[Key; 2]> {
+    // SAFETY: by the caller's promise. `DistinctExpr` is another name for `OpExpr`.
+    unsafe {
+        let clause = Expression::new((*info).clause);
+        let negation =
+            clause.cast::<pg_sys::BoolExpr>().filter(|node| node.boolop == pg_sys::BoolExprType::NOT_EXPR)?;
+        let test =
+            Expression::all(negation.args).first().filter(|test| test.tag() == NodeTag::T_DistinctExpr)?;
+        let sides = native_sides(&*test.as_ptr())?;
+        let sides =
+            oriented(pair, sides, sides.map(|side| compat::join::tables_of(pair.root, side.as_ptr())))?;
+        let [probe, build] = sides.map(|side| Some(side.or_else(side.any_constant()?)));
+        let (tables, selectivity) = (Tables::of((*info).clause_relids), inner_selectivity(pair, info));
+        let are_null = sides.map(|side| side.null_test(pg_sys::NullTestType::IS_NULL));
+        Some([
+            Key { sides: [probe?, build?], tables, selectivity },
+            Key { sides: are_null, tables, selectivity: 1.0 },
+        ])
     }
 }
 

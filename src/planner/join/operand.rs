@@ -24,6 +24,8 @@ const PROBE_WORK: f64 = 2.0;
 const CACHE_MISS_WORK: f64 = 8.0;
 const CACHED_ROW_COUNT: f64 = 200_000.0;
 const GROUP_WORK: f64 = 15.0;
+/// A semi or anti join stops at a probe row's first match, however many rows share its key.
+const TRIES_FOR_A_MATCH: f64 = 16.0;
 /// The share of a native subquery's work that remains when a filter removes all of its rows.
 const SUBQUERY_FIXED_SHARE: f64 = 0.25;
 
@@ -112,7 +114,7 @@ impl Operand {
             }
             let columns = Expression::all((*(*rel).reltarget).exprs);
             let feed = Input::find(root, rel).and_then(|input| input.feed(columns).ok());
-            let (path, cost) = input::postgres_rows(root, rel);
+            let (path, cost) = input::postgres_rows(root, rel, (*rel).reltarget);
             Some(match feed.filter(|feed| feed.cost <= cost * cost::FUZZ) {
                 Some(feed) => {
                     let avoidable_cost = if (*rel).rtekind == pg_sys::RTEKind::RTE_SUBQUERY {
@@ -258,8 +260,14 @@ impl Pairing {
             .filter(|_| clauses.filters_probe(kind))
             .map(|key| (key.tables, (build.rows * key.selectivity).min(1.0)));
         let mut candidate_count = probe.rows * build.rows * selectivity;
-        if matches!(kind, JoinKind::Semi(_) | JoinKind::Anti(_)) && clauses.conditions.is_empty() {
-            candidate_count = candidate_count.min(probe.rows);
+        match kind {
+            JoinKind::Semi(_) | JoinKind::Anti(_) if clauses.conditions.is_empty() => {
+                candidate_count = candidate_count.min(probe.rows);
+            }
+            JoinKind::Semi(Side::Probe) | JoinKind::Anti(Side::Probe) if !clauses.keys.is_empty() => {
+                candidate_count = candidate_count.min(probe.rows * TRIES_FOR_A_MATCH);
+            }
+            _ => {}
         }
         Self {
             kind,

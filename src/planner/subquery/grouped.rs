@@ -9,7 +9,7 @@ use super::{
 };
 use crate::compat;
 use crate::planner::join::native_equality;
-use crate::planner::nodes::{Expression, expression_list, items, list_of, new_node};
+use crate::planner::nodes::{Expression, items, list_of, new_node};
 
 /// An equality between a value of the outer row and one of the subquery's.
 struct Correlation {
@@ -82,30 +82,56 @@ fn aggregates_of(result: Expression) -> Option<Vec<Expression>> {
     is_movable.then_some(aggregates)
 }
 
+pub fn is_one_group(query: &Query) -> bool {
+    query.hasAggs
+        && [query.groupClause, query.groupingSets, query.havingQual.cast()].iter().all(|part| part.is_null())
+}
+
+/// A correlated subquery, restated to give its result for all outer rows at once.
+pub struct Groups {
+    /// Returns the inner sides of the keys, then the aggregates.
+    query: *mut Query,
+    keys: Vec<Correlation>,
+    aggregates: Vec<Expression>,
+    /// What the subquery computes from its aggregates. `None` if it only has to have a row.
+    result: Option<Expression>,
+}
+
 impl Rewriter {
     /// What stands for the subquery once its groups are joined to the query in hand, if they can be.
     pub(super) fn join(&mut self, link: &SubLink) -> Option<Expression> {
-        // SAFETY: the link is of the query in hand, and only a copy of its subquery is changed.
+        // SAFETY: the link is of the query in hand.
         unsafe {
-            is_correlated(link.subselect.cast()).then_some(())?;
-            let written = &*link.subselect.cast::<Query>();
-            let is_one_group = written.hasAggs
-                && [written.groupClause, written.groupingSets, written.havingQual.cast()]
-                    .iter()
-                    .all(|part| part.is_null());
-            let result = match (link.subLinkType, &Expression::of_targets(written.targetList)[..]) {
-                (SubLinkType::EXPR_SUBLINK, &[result]) if is_one_group => Some(result),
-                (SubLinkType::EXPR_SUBLINK, &[result]) if !is_grouped(written) => {
-                    Some(super::single_row::as_aggregate(result)?)
-                }
-                (SubLinkType::EXISTS_SUBLINK, _) if !is_grouped(written) => None,
+            let (query, written) = (*self.queries.last()?, link.subselect.cast::<Query>());
+            is_correlated(written).then_some(())?;
+            let result = match (link.subLinkType, &Expression::of_targets((*written).targetList)[..]) {
+                (SubLinkType::EXPR_SUBLINK, &[result]) if is_one_group(&*written) => Some(result),
+                _ if is_grouped(&*written) => return None,
+                (SubLinkType::EXPR_SUBLINK, &[result]) => Some(super::single_row::as_aggregate(result)?),
+                (SubLinkType::EXISTS_SUBLINK, _) => None,
                 _ => return None,
             };
-            let aggregates =
-                result.map_or(Some(Vec::new()), aggregates_of).filter(|_| has_no_later_steps(written))?;
+            let (groups, tree) = (self.groups(written, result)?, (*query).jointree);
+            let left = pg_sys::makeFromExpr((*tree).fromlist, null_mut());
+            let (join, value) = groups.join(query, left.cast(), self.is_in_harmless_condition);
+            (*tree).fromlist = list_of([join]);
+            Some(value)
+        }
+    }
 
+    /// # Safety
+    /// `written` is nested directly in the query in hand, and has no GROUP BY.
+    pub(super) unsafe fn groups(
+        &mut self,
+        written: *mut Query,
+        result: Option<Expression>,
+    ) -> Option<Groups> {
+        // SAFETY: by the caller's promise. Only a copy is changed.
+        unsafe {
+            let aggregates =
+                result.map_or(Some(Vec::new()), aggregates_of).filter(|_| has_no_later_steps(&*written))?;
             let (mut keys, mut conditions) = (Vec::new(), Vec::new());
-            for condition in conjuncts(Expression::new((*written.jointree).quals)) {
+            for condition in conjuncts(Expression::new((*(*written).jointree).quals)) {
                 match Correlation::of(condition) {
                     Some(key) => keys.push(key),
                     None => conditions.push(condition),
@@ -113,36 +139,58 @@ impl Rewriter {
             }
             let columns: Vec<_> =
                 keys.iter().map(|key| key.inner).chain(aggregates.iter().copied()).collect();
-            let groups = copy(link.subselect.cast::<Query>());
-            (*groups).targetList = targets(&columns);
-            (*(*groups).jointree).quals = conjunction(&conditions).as_ptr();
-            let equalities: Vec<_> = keys.iter().map(|key| key.equality).collect();
-            if keys.is_empty()
-                || is_correlated(groups)
-                || !self.never_fails(groups)
-                || !self.is_harmless(Expression::list(&equalities))
+            let (query, key_count) = (copy(written), keys.len());
+            ((*query).targetList, (*query).hasAggs) = (targets(&columns), !aggregates.is_empty());
+            (*(*query).jointree).quals = conjunction(&conditions).as_ptr();
+            let groups = Groups { query, keys, aggregates, result };
+            if key_count == 0
+                || is_correlated(query)
+                || !self.never_fails(query)
+                || !self.is_harmless(groups.equalities())
             {
                 return None;
             }
-            (*groups).groupClause =
-                list_of(items((*groups).targetList)[..keys.len()].iter().map(|&key| group_by(key)));
-            (*groups).hasAggs = !aggregates.is_empty();
+            (*query).groupClause =
+                list_of(items((*query).targetList)[..key_count].iter().map(|&key| group_by(key)));
             // An index may serve a few outer rows better.
-            self.is_in_doubt |= any_table(groups, &|relation| (*(*relation).rd_rel).relhasindex);
-
-            let joined = left_join(*self.queries.last()?, groups, &keys);
-            let Some(result) = result else {
-                let test: &mut pg_sys::NullTest = new_node(NodeTag::T_NullTest);
-                (test.arg, test.nulltesttype, test.location) =
-                    (joined[0].as_ptr(), pg_sys::NullTestType::IS_NOT_NULL, -1);
-                return Some(Expression::new(test));
-            };
-            Some(moved_out(result, &mut |part| {
-                let column =
-                    joined[keys.len() + aggregates.iter().position(|&aggregate| aggregate == part)?];
-                Some(if super::safety::is_count(part) { or_zero(column) } else { column })
-            }))
+            self.is_in_doubt |= any_table(query, &|relation| (*(*relation).rd_rel).relhasindex);
+            Some(groups)
         }
+    }
+}
+
+impl Groups {
+    pub fn equalities(&self) -> Expression {
+        Expression::list(&self.keys.iter().map(|key| key.equality).collect::<Vec<_>>())
+    }
+
+    /// The left join of `left` with the groups, and the subquery's result above that join.
+    ///
+    /// PostgreSQL makes it an inner join if a condition rejects NULLs, and may then test that condition on all
+    /// groups. Unless `may_become_inner`, the result hides from it that it is NULL without a match.
+    ///
+    /// # Safety
+    /// `left` is a part of the FROM clause of `query`, with the outer sides of all keys.
+    pub unsafe fn join(
+        self,
+        query: *mut Query,
+        left: *mut pg_sys::Node,
+        may_become_inner: bool,
+    ) -> (*mut pg_sys::Node, Expression) {
+        // SAFETY: by the caller's promise.
+        let (join, columns) = unsafe { left_join(query, left, self.query, &self.keys) };
+        let is_matched = columns[0].null_test(pg_sys::NullTestType::IS_NOT_NULL);
+        let Some(result) = self.result else { return (join, is_matched) };
+        let value = moved_out(result, &mut |part| {
+            let column =
+                columns[self.keys.len() + self.aggregates.iter().position(|&aggregate| aggregate == part)?];
+            Some(match super::safety::is_count(part) {
+                true => column.or_else(Expression::bigint(0)),
+                false if may_become_inner => column,
+                false => column.only_if(is_matched),
+            })
+        });
+        (join, value)
     }
 }
 
@@ -203,11 +251,16 @@ pub unsafe fn add_subquery(
     }
 }
 
-/// Joins all of the FROM clause of `query` with `groups`, and returns their columns as seen above the join.
+/// Joins `left` with `groups`. Returns the join, and their columns as seen above it.
 ///
 /// # Safety
 /// As for [`add_subquery`]. The first columns of `groups` are the inner sides of `keys`.
-unsafe fn left_join(query: *mut Query, groups: *mut Query, keys: &[Correlation]) -> Vec<Expression> {
+unsafe fn left_join(
+    query: *mut Query,
+    left: *mut pg_sys::Node,
+    groups: *mut Query,
+    keys: &[Correlation],
+) -> (*mut pg_sys::Node, Vec<Expression>) {
     // SAFETY: by the caller's promise.
     unsafe {
         let (reference, columns) = add_subquery(query, groups);
@@ -218,12 +271,10 @@ unsafe fn left_join(query: *mut Query, groups: *mut Query, keys: &[Correlation])
 
         let equalities: Vec<_> =
             keys.iter().zip(&columns).map(|(key, &column)| key.with_inner(column)).collect();
-        let (tree, join) = ((*query).jointree, new_node::<pg_sys::JoinExpr>(NodeTag::T_JoinExpr));
+        let join: &mut pg_sys::JoinExpr = new_node(NodeTag::T_JoinExpr);
         (join.jointype, join.rtindex) = (entry.jointype, (*(*query).rtable).length);
-        (join.larg, join.rarg) =
-            (pg_sys::makeFromExpr((*tree).fromlist, null_mut()).cast(), reference.cast());
+        (join.larg, join.rarg) = (left, reference.cast());
         join.quals = conjunction(&equalities).as_ptr();
-        (*tree).fromlist = list_of([&raw mut *join]);
         let above = |column: &Expression| {
             Expression::new(compat::join::mark_nullable(
                 copy(column.as_ptr()),
@@ -231,18 +282,7 @@ unsafe fn left_join(query: *mut Query, groups: *mut Query, keys: &[Correlation])
                 join.rtindex,
             ))
         };
-        columns.iter().map(above).collect()
-    }
-}
-
-/// A count, which is NULL where the join found no group.
-fn or_zero(count: Expression) -> Expression {
-    // SAFETY: the nodes are complete expressions.
-    unsafe {
-        let zero = pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0i64.into(), false, true);
-        let node: &mut pg_sys::CoalesceExpr = new_node(NodeTag::T_CoalesceExpr);
-        (node.coalescetype, node.location) = (pg_sys::INT8OID, -1);
-        node.args = expression_list(&[count, Expression::new(zero)]);
-        Expression::new(node)
+        let columns = columns.iter().map(above).collect();
+        ((&raw mut *join).cast(), columns)
     }
 }

@@ -3,7 +3,10 @@
 use pgrx::pg_sys::{self, BoolExprType, NodeTag, Query, SubLink, SubLinkType};
 
 use super::grouped::add_subquery;
-use super::{Rewriter, boolean, conjunction, conjuncts, copy, has_no_later_steps, is_correlated, is_grouped};
+use super::{
+    Rewriter, boolean, conjunction, conjuncts, copy, empty_query, has_no_later_steps, is_correlated,
+    is_grouped,
+};
 use crate::planner::join::native_equality;
 use crate::planner::nodes::{Expression, list_of, new_node};
 
@@ -23,6 +26,16 @@ impl Rewriter {
         // PostgreSQL's own joins could only loop over that condition.
         self.is_in_doubt = true;
         Some(boolean(BoolExprType::NOT_EXPR, &[exists]))
+    }
+
+    /// `x <> ALL (...)` is another way to write `NOT IN`.
+    pub(super) fn unequal_to_all(&mut self, link: &SubLink) -> Option<Expression> {
+        // SAFETY: the link is of the query in hand, and only a copy of its test is changed.
+        unsafe {
+            let mut test = *Expression::new(link.testexpr).cast::<pg_sys::OpExpr>()?;
+            (test.opno, test.opfuncid) = (pg_sys::get_negator(test.opno), pg_sys::InvalidOid);
+            self.not_in(&SubLink { testexpr: (&raw mut test).cast(), ..*link })
+        }
     }
 
     /// PostgreSQL joins an `IN` that is not correlated by itself.
@@ -79,10 +92,9 @@ unsafe fn wrapped(subquery: *mut Query) -> (*mut Query, Expression) {
     // SAFETY: by the caller's promise. It may still name a common table expression further up.
     unsafe {
         pg_sys::IncrementVarSublevelsUp(subquery.cast(), 1, 1);
-        let query: &mut Query = new_node(NodeTag::T_Query);
-        (query.commandType, query.canSetTag) = (pg_sys::CmdType::CMD_SELECT, true);
+        let query = empty_query();
         let (reference, columns) = add_subquery(query, subquery);
-        query.jointree = pg_sys::makeFromExpr(list_of([reference]), std::ptr::null_mut());
+        (*query.jointree).fromlist = list_of([reference]);
         (query, columns[0])
     }
 }

@@ -2,15 +2,17 @@
 //!
 //! | subquery | becomes |
 //! | --- | --- |
-//! | an aggregate or a single row, correlated by equalities | a left join with its groups |
+//! | an aggregate or a single row, correlated by equalities; also a `LATERAL` aggregate | a left join with its groups |
 //! | such an `EXISTS` that PostgreSQL cannot join, and `IN` under `OR` | a left join with its distinct keys |
 //! | a correlated `IN` | `EXISTS`, which PostgreSQL joins |
 //! | `NOT IN` | `NOT EXISTS` with `(x = y) IS NOT FALSE`, which the native anti join hashes |
+//! | a `WITH` query that is used twice, and only joins and filters | a subquery for each use |
 //!
 //! A join evaluates the subquery for rows that no outer row asks about, so nothing in it may be able to fail.
 //! No answer depends on a rewrite, and a subquery that is left as it is reads kept rows.
 
 mod grouped;
+mod lateral;
 mod membership;
 mod safety;
 mod single_row;
@@ -18,9 +20,9 @@ mod single_row;
 use pgrx::pg_sys::{self, BoolExprType, CmdType, NodeTag, PlannedStmt, Query, RTEKind, SubLinkType};
 
 use super::cost;
-use super::nodes::{Expression, expression_list, items};
+use super::nodes::{Expression, allocated, expression_list, items, new_node};
 use crate::api::settings::{ENABLE_CUSTOM_SCAN, ENABLE_VECTORIZATION};
-use crate::compat::join::Planner;
+use crate::compat::join::{Planner, grouping_keys};
 use crate::storage;
 
 /// The joins suffer less from a wrong estimate, so the query as written has to be this many times cheaper.
@@ -53,6 +55,8 @@ struct Rewriter {
     queries: Vec<*mut Query>,
     /// Whether the query as it was written may have the better plan.
     is_in_doubt: bool,
+    /// Whether the expression in hand is a condition of WHERE that cannot fail.
+    is_in_harmless_condition: bool,
 }
 
 impl Rewriter {
@@ -75,19 +79,41 @@ impl Rewriter {
             for nested in nested_queries(query).into_iter().filter(|&nested| !is_recursive(nested)) {
                 self.rewrite(nested);
             }
-            if (*query).hasSubLinks
-                && (*query).commandType == CmdType::CMD_SELECT
-                && (*query).setOperations.is_null()
-            {
+            for &cte in items((*query).cteList) {
+                self.inline(&mut *cte);
+            }
+            if (*query).commandType == CmdType::CMD_SELECT && (*query).setOperations.is_null() {
                 let tree = (*query).jointree;
+                self.join_laterals(tree.cast());
                 let conditions: Vec<_> = conjuncts(Expression::new((*tree).quals))
                     .into_iter()
                     .map(|part| self.condition(part))
                     .collect();
                 (*tree).quals = conjunction(&conditions).as_ptr();
-                (*query).targetList = self.targets(query).as_ptr();
+                self.results(query);
             }
             self.queries.pop();
+        }
+    }
+
+    /// The engine scans a table again in less time than PostgreSQL takes to store its rows and read them back.
+    /// PostgreSQL still materializes what is recursive or volatile.
+    ///
+    /// # Safety
+    /// `cte` is of the query in hand.
+    unsafe fn inline(&mut self, cte: &mut pg_sys::CommonTableExpr) {
+        let query = cte.ctequery.cast::<Query>();
+        // SAFETY: by the caller's promise.
+        let is_cheap =
+            || unsafe { !is_grouped(&*query) && has_no_later_steps(&*query) && reads_columnar_table(query) };
+        if cte.cterefcount > 1
+            && cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeDefault
+            && is_cheap()
+            // SAFETY: as above. Once inlined, the conditions on its rows could run before its own.
+            && unsafe { self.never_fails(query) }
+        {
+            cte.ctematerialized = pg_sys::CTEMaterialize::CTEMaterializeNever;
+            self.is_in_doubt = true;
         }
     }
 
@@ -95,13 +121,29 @@ impl Rewriter {
     fn condition(&mut self, condition: Expression) -> Expression {
         let negated = operands(condition, BoolExprType::NOT_EXPR).map(|operands| operands[0]);
         let tested = negated.unwrap_or(condition);
-        let Some(link) = tested.cast::<pg_sys::SubLink>() else { return self.test(condition) };
+        let Some(link) = tested.cast::<pg_sys::SubLink>() else { return self.comparison(condition) };
         match (link.subLinkType, negated.is_some()) {
             (SubLinkType::EXISTS_SUBLINK, _) => condition,
             (SubLinkType::ANY_SUBLINK, true) => self.not_in(link).unwrap_or(condition),
             (SubLinkType::ANY_SUBLINK, false) => self.correlated_in(link).unwrap_or(condition),
+            (SubLinkType::ALL_SUBLINK, false) => self.unequal_to_all(link).unwrap_or(condition),
             _ => self.value(condition),
         }
+    }
+
+    /// Rewrites a condition of WHERE that is more than a subquery.
+    fn comparison(&mut self, condition: Expression) -> Expression {
+        let with_results = condition.replace(&mut |part| {
+            let link = part
+                .cast::<pg_sys::SubLink>()
+                .filter(|link| link.subLinkType == SubLinkType::EXPR_SUBLINK)?;
+            // SAFETY: a link has a query.
+            unsafe { Expression::of_targets((*link.subselect.cast::<Query>()).targetList) }.first().copied()
+        });
+        self.is_in_harmless_condition = with_results != condition && self.is_harmless(with_results);
+        let condition = self.test(condition);
+        self.is_in_harmless_condition = false;
+        condition
     }
 
     /// Rewrites an expression for which NULL and false come to the same.
@@ -123,24 +165,65 @@ impl Rewriter {
 
     /// Rewrites an expression that is evaluated for each row of the query's joins.
     fn value(&mut self, value: Expression) -> Expression {
-        value.replace(&mut |part| self.join(part.cast()?))
+        value.replace(&mut |part| {
+            if part.tag() != NodeTag::T_CaseWhen {
+                return self.join(part.cast()?);
+            }
+            // SAFETY: the tag tells the type, and only a copy is changed.
+            unsafe {
+                let arm = allocated(*part.as_ptr::<pg_sys::CaseWhen>());
+                arm.expr = self.test(Expression::new(arm.expr)).as_ptr();
+                arm.result = self.value(Expression::new(arm.result)).as_ptr();
+                Some(Expression::new(arm))
+            }
+        })
     }
 
+    /// Rewrites what the query computes for each row of its joins: its results, or its keys and the arguments
+    /// of its aggregates.
+    ///
     /// # Safety
     /// `query` is the query in hand.
-    unsafe fn targets(&mut self, query: *mut Query) -> Expression {
+    unsafe fn results(&mut self, query: *mut Query) {
         // SAFETY: by the caller's promise.
         unsafe {
-            let targets = Expression::new((*query).targetList);
+            let targets = (*query).targetList;
             if !is_grouped(&*query) {
-                return self.value(targets);
+                (*query).targetList = self.value(Expression::new(targets)).as_ptr();
+                return;
             }
-            targets.replace(&mut |part| {
-                part.cast::<pg_sys::Aggref>()
-                    .filter(|call| call.aggdirectargs.is_null())
-                    .map(|_| self.value(part))
-            })
+            let shared_keys = items((*query).rtable).iter().find_map(|&entry| grouping_keys(&*entry));
+            let mut keys = Vec::new();
+            if let Some(list) = shared_keys {
+                for (index, key) in Expression::all(list).to_vec().into_iter().enumerate() {
+                    (*(*list).elements.add(index)).ptr_value = self.value(key).as_ptr();
+                }
+            } else {
+                for &clause in items((*query).groupClause) {
+                    let key = Expression::new(pg_sys::get_sortgroupclause_expr(clause, targets));
+                    keys.push((key, self.value(key)));
+                }
+            }
+            let mut rewrite = |part: Expression| {
+                let is_aggregate =
+                    part.cast::<pg_sys::Aggref>().is_some_and(|call| call.aggdirectargs.is_null());
+                let key = keys.iter().find(|key| key.0 == part).map(|key| key.1);
+                key.or_else(|| is_aggregate.then(|| self.value(part)))
+            };
+            (*query).targetList = Expression::new(targets).replace(&mut rewrite).as_ptr();
+            (*query).havingQual = Expression::new((*query).havingQual).replace(&mut rewrite).as_ptr();
         }
+    }
+}
+
+/// `SELECT`, of nothing from nothing.
+fn empty_query<'a>() -> &'a mut Query {
+    // SAFETY: the tag is that of the type.
+    unsafe {
+        let query: &mut Query = new_node(NodeTag::T_Query);
+        (query.commandType, query.canSetTag) = (CmdType::CMD_SELECT, true);
+        query.jointree = pg_sys::makeFromExpr(std::ptr::null_mut(), std::ptr::null_mut());
+        query
     }
 }
 
@@ -247,7 +330,12 @@ unsafe fn nested_queries(query: *mut Query) -> Vec<*mut Query> {
 /// `query` is valid.
 unsafe fn has_subqueries(query: *mut Query) -> bool {
     // SAFETY: by the caller's promise.
-    unsafe { (*query).hasSubLinks || nested_queries(query).into_iter().any(|nested| has_subqueries(nested)) }
+    unsafe {
+        (*query).hasSubLinks
+            || items::<pg_sys::CommonTableExpr>((*query).cteList).iter().any(|&cte| (*cte).cterefcount > 1)
+            || items((*query).rtable).iter().any(|&entry| lateral::is_lateral_aggregate(&*entry))
+            || nested_queries(query).into_iter().any(|nested| has_subqueries(nested))
+    }
 }
 
 /// Whether `test` holds for a table that the query or one within it names.

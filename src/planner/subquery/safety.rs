@@ -11,8 +11,24 @@ use crate::planner::expr::logical_type;
 use crate::planner::nodes::{Expression, items};
 
 /// Built-in functions that are not marked leakproof, but take any values short of `numeric`'s 131,072 digits.
-const TOTAL_FUNCTIONS: [&str; 7] =
-    ["numeric_add", "numeric_sub", "numeric_mul", "numeric_uminus", "numeric_abs", "lower", "upper"];
+const TOTAL_FUNCTIONS: [&str; 14] = [
+    "numeric_add",
+    "numeric_sub",
+    "numeric_mul",
+    "numeric_uminus",
+    "numeric_abs",
+    "lower",
+    "upper",
+    "btrim",
+    "ltrim",
+    "rtrim",
+    "left",
+    "right",
+    "textcat",
+    "starts_with",
+];
+/// Those that dates and timestamps all have.
+const DATE_FIELDS: [&str; 7] = ["year", "quarter", "month", "week", "day", "dow", "doy"];
 const COMPARISONS: [&str; 6] = ["=", "<>", "<", "<=", ">", ">="];
 const PATTERN_MATCHES: [&str; 4] = ["~~", "!~~", "~~*", "!~~*"];
 
@@ -69,7 +85,7 @@ impl Rewriter {
                 .iter()
                 .find(|&&cte| CStr::from_ptr((*cte).ctename) == CStr::from_ptr(entry.ctename))?;
             let query = cte.ctequery.cast::<Query>();
-            let mut at_its_level = Self { queries: self.queries[..depth].to_vec(), is_in_doubt: false };
+            let mut at_its_level = Self { queries: self.queries[..depth].to_vec(), ..Self::default() };
             Some(
                 !cte.cterecursive
                     && (*query).commandType == pg_sys::CmdType::CMD_SELECT
@@ -149,15 +165,33 @@ fn argument_type(arguments: &[Expression]) -> LogicalType {
     arguments.first().map_or(LogicalType::OtherBytes, |argument| logical_type(argument.type_oid(), -1))
 }
 
+fn text_literal(value: &Expression) -> Option<&[u8]> {
+    let constant = value.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::TEXTOID)?;
+    // SAFETY: the constant is text.
+    unsafe { FromDatum::from_datum(constant.constvalue, constant.constisnull) }
+}
+
+fn is_positive_literal(value: &Expression) -> bool {
+    let constant = value.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::INT4OID);
+    constant.is_some_and(|constant| !constant.constisnull && constant.constvalue.value() as i32 > 0)
+}
+
 fn is_total_function(function: Oid, arguments: &[Expression]) -> bool {
     let name = builtin_name(function, pg_sys::get_func_name);
-    let is_widening = match (name, arguments.len(), argument_type(arguments)) {
+    let suits_arguments = match (name, arguments.len(), argument_type(arguments)) {
         ("numeric" | "float8" | "int8", 1, ty) => ty.is_integer(),
         ("int4", 1, LogicalType::Int16) | ("text", 1, LogicalType::Char { .. }) => true,
+        ("length", 1, LogicalType::Text) => true,
+        ("substring" | "substr", 2.., LogicalType::Text) => arguments[1..].iter().all(is_positive_literal),
+        ("extract" | "date_part", 2, _) => {
+            matches!(argument_type(&arguments[1..]), LogicalType::Date | LogicalType::Timestamp)
+                && text_literal(&arguments[0])
+                    .is_some_and(|field| DATE_FIELDS.iter().any(|known| known.as_bytes() == field))
+        }
         _ => false,
     };
     // SAFETY: catalog look-ups of a function that exists.
-    is_widening
+    suits_arguments
         || TOTAL_FUNCTIONS.contains(&name)
         || unsafe {
             pg_sys::get_func_leakproof(function)
@@ -167,15 +201,11 @@ fn is_total_function(function: Oid, arguments: &[Expression]) -> bool {
 
 fn is_total_operator(operator: Oid, arguments: &[Expression]) -> bool {
     let name = builtin_name(operator, pg_sys::get_opname);
-    // A pattern fails if it ends in the middle of an escape.
-    let is_whole_pattern = |pattern: &pg_sys::Const| {
-        // SAFETY: the constant is text.
-        pattern.consttype == pg_sys::TEXTOID
-            && unsafe { <&[u8]>::from_datum(pattern.constvalue, pattern.constisnull) }
-                .is_none_or(|text| !text.ends_with(b"\\"))
-    };
-    COMPARISONS.contains(&name) && argument_type(arguments) != LogicalType::OtherBytes
-        || PATTERN_MATCHES.contains(&name) && arguments.get(1).and_then(Expression::cast).is_some_and(is_whole_pattern)
+    let (ty, operand) = (argument_type(arguments), arguments.get(1));
+    COMPARISONS.contains(&name) && ty != LogicalType::OtherBytes
+        // A pattern fails if it ends in the middle of an escape.
+        || PATTERN_MATCHES.contains(&name) && operand.and_then(text_literal).is_some_and(|text| !text.ends_with(b"\\"))
+        || matches!(name, "/" | "%") && ty.is_integer() && operand.is_some_and(is_positive_literal)
         // SAFETY: a catalog look-up of an operator that exists.
         || is_total_function(unsafe { pg_sys::get_opcode(operator) }, arguments)
 }

@@ -11,7 +11,7 @@ use pgrx::{PgSqlErrorCode, pg_extern};
 
 use super::boolean;
 use super::grouped::targets;
-use crate::planner::nodes::{Expression, expression_list, list_of, new_node};
+use crate::planner::nodes::{Expression, expression_list, new_node};
 use crate::storage::table::fail;
 
 /// Their OIDs never change, but have no names in the headers.
@@ -43,7 +43,7 @@ pub fn as_aggregate(result: Expression) -> Option<Expression> {
     unsafe {
         let (none, bool) = (pg_sys::InvalidOid, pg_sys::BOOLOID);
         let against_one = |operator: u32| {
-            let one = pg_sys::makeConst(pg_sys::INT8OID, -1, none, 8, 1i64.into(), false, true).cast();
+            let one = Expression::bigint(1).as_ptr();
             Expression::new(pg_sys::make_opclause(
                 operator.into(),
                 bool,
@@ -58,15 +58,7 @@ pub fn as_aggregate(result: Expression) -> Option<Expression> {
         let check =
             Expression::new(pg_sys::makeFuncExpr(check, bool, expression_list(&[count]), none, none, form));
         let failure = boolean(BoolExprType::AND_EXPR, &[against_one(INT8_GREATER), check]);
-
-        let arm: &mut pg_sys::CaseWhen = new_node(NodeTag::T_CaseWhen);
-        arm.expr = boolean(BoolExprType::OR_EXPR, &[against_one(INT8_EQUAL), failure]).as_ptr();
-        (arm.result, arm.location) = (value.as_ptr(), -1);
-        let case: &mut pg_sys::CaseExpr = new_node(NodeTag::T_CaseExpr);
-        (case.casetype, case.casecollid, case.location) = (result.type_oid(), result.collation(), -1);
-        case.args = list_of([&raw mut *arm]);
-        case.defresult = pg_sys::makeNullConst(case.casetype, result.typmod(), case.casecollid).cast();
-        Some(Expression::new(case))
+        Some(value.only_if(boolean(BoolExprType::OR_EXPR, &[against_one(INT8_EQUAL), failure])))
     }
 }
 
