@@ -53,6 +53,10 @@ def run_joined(tables, sql):
         "SELECT sum(CASE WHEN k IN (SELECT k FROM item WHERE n = 3) THEN 1 ELSE 0 END) FROM item",
         "SELECT id FROM head WHERE k <> ALL (SELECT k FROM item WHERE k > 50)",
         "WITH c AS (SELECT * FROM item WHERE n > 5) SELECT a.id, b.n FROM c a JOIN c b ON a.id = b.id + 1",
+        "SELECT id, (SELECT count(*) FROM item i WHERE i.k = o.k AND i.n < o.n) FROM item o WHERE id < 400",
+        "SELECT id, (SELECT max(id) FROM item i WHERE i.price < h.price AND i.code <> h.code) FROM head h",
+        """SELECT h.id, EXISTS (SELECT FROM item i WHERE i.k = h.k AND i.n > g.k)
+           FROM head h LEFT JOIN head g ON g.id = h.id * 2""",
         "SELECT id FROM head h WHERE kind = 1 OR EXISTS (SELECT FROM item i WHERE i.k = h.k AND n = 3)",
         "SELECT id, NOT EXISTS (SELECT FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head WHERE kind = 1 OR k IN (SELECT k FROM item WHERE n = 3)",
@@ -99,7 +103,7 @@ def test_groups_that_no_row_asks_about_raise_no_error(tables):
         "SELECT sum(n * id) FROM {} i WHERE i.code = h.code AND n > 3",
         "SELECT count(*) FROM {} i WHERE i.price = h.price AND i.id > h.id * 40",
         "SELECT sum(ratio) FROM {} i WHERE i.ratio = h.ratio",
-        "SELECT EXISTS (SELECT FROM {} i WHERE i.k = h.k AND i.n > h.id)",
+        "SELECT EXISTS (SELECT FROM {} i WHERE i.k = h.k AND i.n + 1 > h.id)",
         "SELECT array_agg(id ORDER BY id) FROM {} i WHERE i.k = h.k AND i.n = h.kind",
     ],
 )
@@ -135,4 +139,36 @@ def test_update_by_a_correlated_subquery(tables):
         "TABLE head",
         "TABLE item",
         "ROLLBACK",
+    )
+
+
+def test_rows_keep_the_order_of_their_source_and_are_read_on_demand(tables):
+    count = "(SELECT count(*) FROM item i WHERE i.id = x)"
+    tables.run(
+        f"SELECT x, {count} FROM (SELECT id x FROM head ORDER BY id DESC LIMIT 3) s",
+        f"SELECT string_agg(x || ':' || {count}, ',') FROM unnest(ARRAY[9, 3, 5000, 7, 1]) x",
+        f"WITH RECURSIVE r (x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM r) SELECT x, {count} FROM r LIMIT 3",
+        f"SELECT x, {count} FROM head h (x) WHERE 100 / (x - 50) < 1000 LIMIT 3",
+        ordered=True,
+    )
+
+
+def test_cursor_stays_updatable(tables):
+    tables.run(
+        "BEGIN",
+        "DECLARE c CURSOR FOR SELECT id, (SELECT count(*) FROM item i WHERE i.k = h.k) FROM head h",
+        "FETCH c",
+        "DELETE FROM head WHERE CURRENT OF c",
+        "ROLLBACK",
+    )
+
+
+def test_what_only_looks_safe_to_join(tables):
+    session = tables.connect()
+    session.run(
+        "SELECT id FROM head h WHERE (k IN (SELECT k FROM item WHERE k = 3)) IN (SELECT n > 9 FROM item WHERE k = h.k)",
+        "SET plan_cache_mode = force_generic_plan",
+        """PREPARE q(int) AS SELECT CASE WHEN $1 <> 0
+           THEN (SELECT count(*) FROM item i WHERE i.k = h.k AND i.id > 100 / $1) END FROM head h""",
+        "EXECUTE q(0)",
     )

@@ -54,10 +54,10 @@ pub unsafe fn mark_nullable(node: *mut pg_sys::Node, table: i32, join: i32) -> *
 
 /// Plans a query that is handed to it, with the other arguments that `planner_hook` was called with.
 pub type Planner<'a> = &'a dyn Fn(*mut pg_sys::Query) -> *mut pg_sys::PlannedStmt;
-pub type PlannerHook = unsafe fn(*mut pg_sys::Query, Planner) -> *mut pg_sys::PlannedStmt;
+pub type PlannerHook = unsafe fn(*mut pg_sys::Query, c_int, Planner) -> *mut pg_sys::PlannedStmt;
 
 macro_rules! planner_hook {
-    ($($argument:ident: $type:ty),*) => {
+    ($options:ident; $($argument:ident: $type:ty),*) => {
         /// # Safety
         /// Called on the backend thread, while the library loads.
         pub unsafe fn install_planner_hook(hook: PlannerHook) {
@@ -68,7 +68,7 @@ macro_rules! planner_hook {
                 unsafe {
                     pgrx::pgrx_extern_c_guard(|| {
                         let &(hook, next) = HOOKS.get().expect("the hook is installed");
-                        hook(query, &|query| match next {
+                        hook(query, $options, &|query| match next {
                             Some(next) => pg_sys::ffi::pg_guard_ffi_boundary(|| next(query, $($argument),*)),
                             None => pg_sys::standard_planner(query, $($argument),*),
                         })
@@ -82,9 +82,9 @@ macro_rules! planner_hook {
 }
 
 #[cfg(not(pg_since = "19"))]
-planner_hook!(text: *const c_char, options: c_int, parameters: pg_sys::ParamListInfo);
+planner_hook!(options; text: *const c_char, options: c_int, parameters: pg_sys::ParamListInfo);
 #[cfg(pg_since = "19")]
-planner_hook!(text: *const c_char, options: c_int, parameters: pg_sys::ParamListInfo, explain: *mut pg_sys::ExplainState);
+planner_hook!(options; text: *const c_char, options: c_int, parameters: pg_sys::ParamListInfo, explain: *mut pg_sys::ExplainState);
 
 /// The keys of GROUP BY, if this is the entry of the range table that holds them from 18 on.
 pub fn grouping_keys(entry: &pg_sys::RangeTblEntry) -> Option<*mut List> {
@@ -96,5 +96,17 @@ pub fn grouping_keys(entry: &pg_sys::RangeTblEntry) -> Option<*mut List> {
             let _ = entry;
             None
         }
+    }
+}
+
+/// Lets `to` hold copies of the range table entries of `from`, which from 16 on index its list of permissions.
+///
+/// # Safety
+/// `from` is valid.
+pub unsafe fn copy_permissions(from: &pg_sys::Query, to: &mut pg_sys::Query) {
+    cfg_select! {
+        // SAFETY: by the caller's promise.
+        pg_since = "16" => { to.rteperminfos = unsafe { pg_sys::copyObjectImpl(from.rteperminfos.cast()) }.cast(); }
+        _ => { let _ = (from, to); }
     }
 }

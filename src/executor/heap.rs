@@ -60,8 +60,8 @@ impl HeapRows {
             (*relation).rd_tableam == pg_sys::GetHeapamTableAmRoutine()
                 && (*estate.es_snapshot).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_MVCC
                 && numbers.iter().all(|&number| number > 0)
-                // Large values are better fetched for just the rows that pass.
-                && !(!(*state).ps.qual.is_null() && numbers.iter().any(is_long) && has_toasted_values())
+                // One page can point to more large values than a piece holds.
+                && !(numbers.iter().any(is_long) && has_toasted_values())
         }
     }
 

@@ -5,7 +5,12 @@ use pgrx::pg_sys::{self, List, PlannerInfo, RelOptInfo};
 use super::join::Operand;
 use super::nodes::{items, members};
 
+/// Other extensions also keep things in the field that holds the notes.
+const MARK: u32 = u32::from_be_bytes(*b"PGCN");
+
+#[repr(C)]
 pub struct Notes {
+    mark: u32,
     /// Those of a table's conditions that the engine has kernels for, once `has_conditions` is set.
     pub native_conditions: *mut List,
     pub has_conditions: bool,
@@ -34,21 +39,32 @@ impl Notes {
     /// # Safety
     /// `rel` is valid.
     unsafe fn fit(rel: *const RelOptInfo) -> bool {
-        // SAFETY: by the caller's promise.
-        unsafe { (*rel).fdwroutine.is_null() || crate::files::fdw::is_parquet(rel) }
+        // SAFETY: by the caller's promise. Whatever the planner allocates has at least four bytes.
+        unsafe {
+            ((*rel).fdwroutine.is_null() || crate::files::fdw::is_parquet(rel))
+                && (*rel).fdw_private.cast::<u32>().as_ref().is_none_or(|&mark| mark == MARK)
+        }
     }
 
+    /// If the field is taken, these are empty notes that nobody sees again.
+    ///
     /// # Safety
-    /// `rel` is not a foreign table or join of another wrapper's.
+    /// `rel` is valid.
     pub unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
         // SAFETY: by the caller's promise; zeroes are empty notes. The genetic optimizer works in memory that
         // is freed before the relation is.
         unsafe {
-            if (*rel).fdw_private.is_null() {
-                let context = pg_sys::GetMemoryChunkContext(rel.cast());
-                (*rel).fdw_private = pg_sys::MemoryContextAllocZero(context, size_of::<Self>());
+            let fits = Self::fit(rel);
+            if fits && !(*rel).fdw_private.is_null() {
+                return &mut *(*rel).fdw_private.cast();
             }
-            &mut *(*rel).fdw_private.cast()
+            let notes =
+                pg_sys::MemoryContextAllocZero(pg_sys::GetMemoryChunkContext(rel.cast()), size_of::<Self>());
+            notes.cast::<u32>().write(MARK);
+            if fits {
+                (*rel).fdw_private = notes;
+            }
+            &mut *notes.cast()
         }
     }
 }

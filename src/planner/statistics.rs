@@ -21,6 +21,8 @@ const HISTOGRAM_BUCKET_COUNT: usize = 32;
 /// A summary is made again once the table's size has changed by this share.
 const STALE_SHARE: f64 = 0.1;
 const MOST_SUMMARIES: usize = 1024;
+/// In a query over more relations, looking at each partition would take longer than it saves.
+const MOST_RELATIONS: i32 = 64;
 
 struct Summary {
     /// Of the tables that were looked at, at the time.
@@ -31,8 +33,8 @@ struct Summary {
     histogram: Vec<i64>,
 }
 
-/// A table, whether with its children, a column, and its type.
-type ColumnId = (Oid, bool, i16, Oid);
+/// A table, the first of its members that is read, a column, and its type.
+type ColumnId = (Oid, Oid, i16, Oid);
 
 thread_local! {
     static SUMMARIES: RefCell<HashMap<ColumnId, Rc<Summary>>> = RefCell::default();
@@ -53,6 +55,7 @@ pub unsafe fn supply(
         let cache = pg_sys::SysCacheIdentifier::STATRELATTINH as _;
         if entry.rtekind != pg_sys::RTEKind::RTE_RELATION
             || number <= 0
+            || !entry.inh && (*root).simple_rel_array_size > MOST_RELATIONS
             || pg_sys::SearchSysCacheExists(
                 cache,
                 entry.relid.into(),
@@ -120,7 +123,7 @@ unsafe fn summary(
     }
     // SAFETY: by the caller's promise.
     let type_oid = unsafe { pg_sys::get_atttype(entry.relid, number) };
-    let id = (entry.relid, entry.inh, number, type_oid);
+    let id = (entry.relid, tables[0].oid(), number, type_oid);
     let is_fresh = |known: &Rc<Summary>| {
         (known.stored_row_count - stored_row_count).abs() <= stored_row_count * STALE_SHARE
     };

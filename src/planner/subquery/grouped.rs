@@ -8,11 +8,12 @@ use super::{
     Rewriter, any_table, conjunction, conjuncts, copy, has_no_later_steps, is_correlated, is_grouped,
 };
 use crate::compat;
+use crate::planner::expr::can_join;
 use crate::planner::join::native_equality;
 use crate::planner::nodes::{Expression, items, list_of, new_node};
 
 /// An equality between a value of the outer row and one of the subquery's.
-struct Correlation {
+pub struct Correlation {
     equality: Expression,
     /// Which of its two arguments is the subquery's.
     inner_index: usize,
@@ -20,12 +21,18 @@ struct Correlation {
 }
 
 impl Correlation {
-    fn of(condition: Expression) -> Option<Self> {
+    pub fn of(condition: Expression) -> Option<Self> {
         let sides = native_equality(condition)?;
         let levels = sides.map(only_level);
         let inner_index =
             [[Some(0), Some(1)], [Some(1), Some(0)]].iter().position(|order| *order == levels)?;
-        Some(Self { equality: condition, inner_index, inner: sides[inner_index] })
+        let (inner, operator) = (sides[inner_index], condition.cast::<pg_sys::OpExpr>()?.opno);
+        // The groups are formed in the inner side's own collation.
+        can_join(operator, [inner.type_oid(); 2], inner.collation()).then_some(Self {
+            equality: condition,
+            inner_index,
+            inner,
+        })
     }
 
     /// The equality in the outer query, with `column` for the subquery's side.
@@ -130,6 +137,8 @@ impl Rewriter {
         unsafe {
             let aggregates =
                 result.map_or(Some(Vec::new()), aggregates_of).filter(|_| has_no_later_steps(&*written))?;
+            let restated = self.correlate_by_equalities(written);
+            let written = restated.unwrap_or(written);
             let (mut keys, mut conditions) = (Vec::new(), Vec::new());
             for condition in conjuncts(Expression::new((*(*written).jointree).quals)) {
                 match Correlation::of(condition) {
@@ -152,8 +161,9 @@ impl Rewriter {
             }
             (*query).groupClause =
                 list_of(items((*query).targetList)[..key_count].iter().map(|&key| group_by(key)));
-            // An index may serve a few outer rows better.
-            self.is_in_doubt |= any_table(query, &|relation| (*(*relation).rd_rel).relhasindex);
+            // An index may serve a few outer rows better, and a few runs may beat pairing every two rows.
+            self.is_in_doubt |=
+                restated.is_some() || any_table(query, &|relation| (*(*relation).rd_rel).relhasindex);
             Some(groups)
         }
     }
@@ -206,7 +216,7 @@ pub fn targets(expressions: &[Expression]) -> *mut pg_sys::List {
 
 /// # Safety
 /// `target` has a type that can be hashed.
-unsafe fn group_by(target: *mut pg_sys::TargetEntry) -> *mut pg_sys::SortGroupClause {
+pub unsafe fn group_by(target: *mut pg_sys::TargetEntry) -> *mut pg_sys::SortGroupClause {
     // SAFETY: by the caller's promise.
     unsafe {
         let clause: &mut pg_sys::SortGroupClause = new_node(NodeTag::T_SortGroupClause);
@@ -228,6 +238,15 @@ unsafe fn group_by(target: *mut pg_sys::TargetEntry) -> *mut pg_sys::SortGroupCl
     }
 }
 
+pub fn reference_to_last(query: &Query) -> *mut pg_sys::RangeTblRef {
+    // SAFETY: the tag is that of the type, and a query's range table is a list.
+    unsafe {
+        let reference: &mut pg_sys::RangeTblRef = new_node(NodeTag::T_RangeTblRef);
+        reference.rtindex = items::<pg_sys::RangeTblEntry>(query.rtable).len() as _;
+        reference
+    }
+}
+
 /// Adds `subquery` to the range table of `query`. Returns a reference to it, and its columns.
 ///
 /// # Safety
@@ -242,10 +261,9 @@ pub unsafe fn add_subquery(
             (pg_sys::make_parsestate(null_mut()), pg_sys::makeAlias(c"subquery".as_ptr(), null_mut()));
         let entry = (*pg_sys::addRangeTableEntryForSubquery(state, subquery, alias, false, false)).p_rte;
         (*query).rtable = pg_sys::lappend((*query).rtable, entry.cast());
-        let reference: &mut pg_sys::RangeTblRef = new_node(NodeTag::T_RangeTblRef);
-        reference.rtindex = (*(*query).rtable).length;
+        let reference = reference_to_last(&*query);
         let column =
-            |&target| Expression::new(pg_sys::makeVarFromTargetEntry(reference.rtindex as _, target));
+            |&target| Expression::new(pg_sys::makeVarFromTargetEntry((*reference).rtindex as _, target));
         let columns = items::<pg_sys::TargetEntry>((*subquery).targetList).iter().map(column).collect();
         (reference, columns)
     }

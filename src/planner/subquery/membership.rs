@@ -55,7 +55,10 @@ impl Rewriter {
             let (equality, mut subquery) =
                 (Expression::new(copy(link.testexpr)), copy(link.subselect.cast::<Query>()));
             native_equality(equality)?;
-            if !self.is_harmless(equality) || !self.never_fails(subquery) {
+            if pg_sys::checkExprHasSubLink(equality.as_ptr())
+                || !self.is_harmless(equality)
+                || !self.never_fails(subquery)
+            {
                 return None;
             }
             let mut column = *Expression::of_targets((*subquery).targetList).first()?;
@@ -74,7 +77,6 @@ impl Rewriter {
             let conditions = [conjuncts(Expression::new((*tree).quals)), vec![wrap(equality)]].concat();
             (*tree).quals = conjunction(&conditions).as_ptr();
             (*subquery).targetList = std::ptr::null_mut();
-            (*subquery).hasSubLinks |= pg_sys::checkExprHasSubLink(equality.as_ptr());
 
             let exists: &mut SubLink = new_node(NodeTag::T_SubLink);
             (exists.subLinkType, exists.subselect, exists.location) =

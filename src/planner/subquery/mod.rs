@@ -2,8 +2,8 @@
 //!
 //! | subquery | becomes |
 //! | --- | --- |
-//! | an aggregate or a single row, correlated by equalities; also a `LATERAL` aggregate | a left join with its groups |
-//! | such an `EXISTS` that PostgreSQL cannot join, and `IN` under `OR` | a left join with its distinct keys |
+//! | a correlated aggregate or single row, also in `LATERAL` | a left join with its groups |
+//! | an `EXISTS` that PostgreSQL cannot join, and `IN` under `OR` | a left join with its distinct keys |
 //! | a correlated `IN` | `EXISTS`, which PostgreSQL joins |
 //! | `NOT IN` | `NOT EXISTS` with `(x = y) IS NOT FALSE`, which the native anti join hashes |
 //! | a `WITH` query that is used twice, and only joins and filters | a subquery for each use |
@@ -11,9 +11,11 @@
 //! A join evaluates the subquery for rows that no outer row asks about, so nothing in it may be able to fail.
 //! No answer depends on a rewrite, and a subquery that is left as it is reads kept rows.
 
+mod domain;
 mod grouped;
 mod lateral;
 mod membership;
+mod outer;
 mod safety;
 mod single_row;
 
@@ -30,14 +32,15 @@ const CLEAR_MARGIN: f64 = 2.0;
 
 /// # Safety
 /// `query` is one that the planner is called with.
-pub unsafe fn plan(query: *mut Query, planner: Planner) -> *mut PlannedStmt {
+pub unsafe fn plan(query: *mut Query, cursor_options: std::ffi::c_int, planner: Planner) -> *mut PlannedStmt {
     // SAFETY: by the caller's promise. The planner changes its query, so each call gets its own.
     unsafe {
         let is_enabled = ENABLE_CUSTOM_SCAN.get() && ENABLE_VECTORIZATION.get() && pg_sys::enable_hashjoin;
         if !is_enabled || !has_subqueries(query) || !reads_columnar_table(query) {
             return planner(query);
         }
-        let (rewritten, mut rewriter) = (copy(query), Rewriter::default());
+        let is_cursor = cursor_options & pg_sys::CURSOR_OPT_FAST_PLAN as i32 != 0;
+        let (rewritten, mut rewriter) = (copy(query), Rewriter { is_cursor, ..Rewriter::default() });
         rewriter.rewrite(rewritten);
         let plan = planner(rewritten);
         if !rewriter.is_in_doubt {
@@ -55,6 +58,9 @@ struct Rewriter {
     queries: Vec<*mut Query>,
     /// Whether the query as it was written may have the better plan.
     is_in_doubt: bool,
+    is_cursor: bool,
+    /// Whether the expression in hand may be one that a condition keeps from being evaluated.
+    is_guarded: bool,
     /// Whether the expression in hand is a condition of WHERE that cannot fail.
     is_in_harmless_condition: bool,
 }
@@ -82,7 +88,10 @@ impl Rewriter {
             for &cte in items((*query).cteList) {
                 self.inline(&mut *cte);
             }
-            if (*query).commandType == CmdType::CMD_SELECT && (*query).setOperations.is_null() {
+            if (*query).commandType == CmdType::CMD_SELECT
+                && (*query).setOperations.is_null()
+                && self.may_join(&*query)
+            {
                 let tree = (*query).jointree;
                 self.join_laterals(tree.cast());
                 let conditions: Vec<_> = conjuncts(Expression::new((*tree).quals))
@@ -133,14 +142,8 @@ impl Rewriter {
 
     /// Rewrites a condition of WHERE that is more than a subquery.
     fn comparison(&mut self, condition: Expression) -> Expression {
-        let with_results = condition.replace(&mut |part| {
-            let link = part
-                .cast::<pg_sys::SubLink>()
-                .filter(|link| link.subLinkType == SubLinkType::EXPR_SUBLINK)?;
-            // SAFETY: a link has a query.
-            unsafe { Expression::of_targets((*link.subselect.cast::<Query>()).targetList) }.first().copied()
-        });
-        self.is_in_harmless_condition = with_results != condition && self.is_harmless(with_results);
+        let plain = with_results(condition);
+        self.is_in_harmless_condition = plain != condition && self.is_harmless(plain);
         let condition = self.test(condition);
         self.is_in_harmless_condition = false;
         condition
@@ -152,10 +155,10 @@ impl Rewriter {
             if let Some(operands) = operands(test, operator) {
                 // SAFETY: only compares the stack's depth with its limit.
                 unsafe { pg_sys::check_stack_depth() };
-                return boolean(
-                    operator,
-                    &operands.iter().map(|&operand| self.test(operand)).collect::<Vec<_>>(),
-                );
+                let was_guarded = std::mem::replace(&mut self.is_guarded, true);
+                let operands: Vec<_> = operands.iter().map(|&operand| self.test(operand)).collect();
+                self.is_guarded = was_guarded;
+                return boolean(operator, &operands);
             }
         }
         let link = test.cast::<pg_sys::SubLink>().filter(|link| link.subLinkType == SubLinkType::ANY_SUBLINK);
@@ -165,7 +168,13 @@ impl Rewriter {
 
     /// Rewrites an expression that is evaluated for each row of the query's joins.
     fn value(&mut self, value: Expression) -> Expression {
-        value.replace(&mut |part| {
+        let was_guarded = self.is_guarded;
+        value.visit(&mut |part| {
+            self.is_guarded |=
+                matches!(part.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr);
+            true
+        });
+        let value = value.replace(&mut |part| {
             if part.tag() != NodeTag::T_CaseWhen {
                 return self.join(part.cast()?);
             }
@@ -176,7 +185,9 @@ impl Rewriter {
                 arm.result = self.value(Expression::new(arm.result)).as_ptr();
                 Some(Expression::new(arm))
             }
-        })
+        });
+        self.is_guarded = was_guarded;
+        value
     }
 
     /// Rewrites what the query computes for each row of its joins: its results, or its keys and the arguments
@@ -214,6 +225,16 @@ impl Rewriter {
             (*query).havingQual = Expression::new((*query).havingQual).replace(&mut rewrite).as_ptr();
         }
     }
+}
+
+/// With what each scalar subquery computes in its place, to tell whether that can fail.
+fn with_results(condition: Expression) -> Expression {
+    condition.replace(&mut |part| {
+        let link =
+            part.cast::<pg_sys::SubLink>().filter(|link| link.subLinkType == SubLinkType::EXPR_SUBLINK)?;
+        // SAFETY: a link has a query.
+        unsafe { Expression::of_targets((*link.subselect.cast::<Query>()).targetList) }.first().copied()
+    })
 }
 
 /// `SELECT`, of nothing from nothing.

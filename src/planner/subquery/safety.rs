@@ -57,40 +57,48 @@ impl Rewriter {
 
     /// # Safety
     /// `entry` is of the query in hand.
-    unsafe fn is_safe_to_read(&mut self, entry: *mut pg_sys::RangeTblEntry) -> bool {
+    pub(super) unsafe fn is_safe_to_read(&mut self, entry: *mut pg_sys::RangeTblEntry) -> bool {
         // SAFETY: by the caller's promise.
         unsafe {
             let entry = &*entry;
-            match entry.rtekind {
-                RTEKind::RTE_RELATION => {
-                    entry.tablesample.is_null() && entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
+            self.is_harmless(Expression::new(entry.securityQuals))
+                && match entry.rtekind {
+                    RTEKind::RTE_RELATION => {
+                        entry.tablesample.is_null()
+                            && entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
+                            && !has_virtual_columns(entry.relid)
+                    }
+                    RTEKind::RTE_JOIN => self.is_harmless(Expression::new(entry.joinaliasvars)),
+                    RTEKind::RTE_SUBQUERY => self.never_fails(entry.subquery),
+                    RTEKind::RTE_CTE => self.find_cte(entry).is_some_and(|(cte, depth)| {
+                        let query = cte.ctequery.cast::<Query>();
+                        let mut at_its_level =
+                            Self { queries: self.queries[..depth].to_vec(), ..Self::default() };
+                        !cte.cterecursive
+                            && (*query).commandType == pg_sys::CmdType::CMD_SELECT
+                            && at_its_level.never_fails(query)
+                    }),
+                    _ => crate::compat::join::grouping_keys(entry)
+                        .is_some_and(|keys| self.is_harmless(Expression::new(keys))),
                 }
-                RTEKind::RTE_JOIN => self.is_harmless(Expression::new(entry.joinaliasvars)),
-                RTEKind::RTE_SUBQUERY => self.never_fails(entry.subquery),
-                RTEKind::RTE_CTE => self.is_safe_cte(entry).unwrap_or(false),
-                _ => crate::compat::join::grouping_keys(entry)
-                    .is_some_and(|keys| self.is_harmless(Expression::new(keys))),
-            }
         }
     }
 
+    /// The common table expression, and how many of `queries` it is nested in.
+    ///
     /// # Safety
-    /// `entry` is of the query in hand, and refers to a common table expression.
-    unsafe fn is_safe_cte(&mut self, entry: &pg_sys::RangeTblEntry) -> Option<bool> {
+    /// `entry` is of the query in hand, and refers to one.
+    pub(super) unsafe fn find_cte<'a>(
+        &self,
+        entry: &pg_sys::RangeTblEntry,
+    ) -> Option<(&'a pg_sys::CommonTableExpr, usize)> {
         // SAFETY: by the caller's promise.
         unsafe {
             let depth = self.queries.len().checked_sub(entry.ctelevelsup as usize)?;
             let ctes = items::<pg_sys::CommonTableExpr>((**self.queries[..depth].last()?).cteList);
-            let cte = &**ctes
-                .iter()
-                .find(|&&cte| CStr::from_ptr((*cte).ctename) == CStr::from_ptr(entry.ctename))?;
-            let query = cte.ctequery.cast::<Query>();
-            let mut at_its_level = Self { queries: self.queries[..depth].to_vec(), ..Self::default() };
-            Some(
-                !cte.cterecursive
-                    && (*query).commandType == pg_sys::CmdType::CMD_SELECT
-                    && at_its_level.never_fails(query),
-            )
+            let cte =
+                ctes.iter().find(|&&cte| CStr::from_ptr((*cte).ctename) == CStr::from_ptr(entry.ctename))?;
+            Some((&**cte, depth))
         }
     }
 
@@ -112,7 +120,7 @@ impl Rewriter {
                         matches!(kind, SubLinkType::EXISTS_SUBLINK | SubLinkType::ANY_SUBLINK)
                     }
                     T_Aggref => is_total_aggregate(&*part.as_ptr()),
-                    _ if is_constant(part) => return false,
+                    _ if is_constant(part, !self.is_guarded) => return false,
                     T_OpExpr | T_DistinctExpr | T_NullIfExpr => {
                         let call = &*part.as_ptr::<pg_sys::OpExpr>();
                         is_total_operator(call.opno, Expression::all(call.args))
@@ -134,15 +142,30 @@ impl Rewriter {
     }
 }
 
+/// The planner replaces them by their expressions only later.
+///
+/// # Safety
+/// The table is locked.
+unsafe fn has_virtual_columns(table: Oid) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let relation = pg_sys::relation_open(table, pg_sys::NoLock as _);
+        let attributes = crate::compat::storage::attributes((*relation).rd_att);
+        let has_any = attributes.iter().any(|attribute| attribute.attgenerated as u8 == b'v');
+        pg_sys::relation_close(relation, pg_sys::NoLock as _);
+        has_any
+    }
+}
+
 /// Whether it is the same for all rows. If it fails, so does any plan that reaches it.
-fn is_constant(expression: Expression) -> bool {
+fn is_constant(expression: Expression, allows_parameters: bool) -> bool {
     let mut is_constant = true;
     expression.visit(&mut |part| {
         use NodeTag::*;
-        let is_subquery_column = part
+        let is_variable_parameter = part
             .cast::<pg_sys::Param>()
-            .is_some_and(|node| node.paramkind == pg_sys::ParamKind::PARAM_SUBLINK);
-        is_constant &= !is_subquery_column
+            .is_some_and(|node| !allows_parameters || node.paramkind == pg_sys::ParamKind::PARAM_SUBLINK);
+        is_constant &= !is_variable_parameter
             && !matches!(
                 part.tag(),
                 T_Var | T_Aggref | T_WindowFunc | T_GroupingFunc | T_SubLink | T_CaseTestExpr
