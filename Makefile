@@ -6,7 +6,7 @@ OLD_PG := 15
 NEW_PG := 18
 
 .PHONY: test test-all lint clippy test-rust test-server test-upgrade test-dbt install package psql demo clean
-.PHONY: bench bench-conditions bench-analytics bench-tpch bench-files bench-transactions bench-operations
+.PHONY: bench bench-loading bench-conditions bench-analytics bench-tpch bench-files bench-transactions bench-operations
 .NOTPARALLEL:
 
 test: lint test-rust test-server
@@ -63,6 +63,9 @@ bench-tpch:
 
 bench-files:
 	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.files $(ARGS)
+
+bench-loading:
+	@REQUIREMENTS=bench/requirements.txt $(RUN) python -m bench.loading $(ARGS)
 
 bench-transactions:
 	@$(RUN) python -m bench.transactions $(ARGS)

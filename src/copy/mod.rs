@@ -53,6 +53,7 @@ pub unsafe fn take_over(cid: u32, options: InsertOptions, is_batch: bool) {
             parser: Arc::new(parser),
             input: Input::take_from(state),
             jobs: Jobs::new(),
+            spent: Vec::new(),
             chunk_size: BUFFER_SIZE,
             chunk: Vec::new(),
             lines: Lines::default(),
@@ -71,6 +72,8 @@ struct Reader {
     parser: Arc<Parser>,
     input: Input,
     jobs: Jobs<Parsed>,
+    /// The columns of earlier batches, for their memory.
+    spent: Vec<Vec<InputColumn>>,
     /// How much text to gather for the next job.
     chunk_size: usize,
     /// The text of the latest batch.
@@ -91,8 +94,9 @@ impl Reader {
         }
         self.chunk_size = CHUNK_SIZE.min(2 * self.chunk_size);
         let (mut chunk, parser) = (self.input.take_text(len, self.chunk_size), self.parser.clone());
+        let spent = self.spent.pop().unwrap_or_default();
         self.jobs.push(move || {
-            let parsed = parser.parse(&mut chunk);
+            let parsed = parser.parse(&mut chunk, spent);
             (chunk, parsed)
         });
         true
@@ -148,7 +152,8 @@ impl Reader {
 }
 
 impl Source for Reader {
-    fn next_batch(&mut self) -> Option<Batch> {
+    fn next_batch(&mut self, spent: Batch) -> Option<Batch> {
+        self.spent.push(spent.columns);
         let (mut chunk, lines) = (std::mem::take(&mut self.chunk), std::mem::take(&mut self.lines));
         self.lines_before += lines.count_before(lines.row_count());
         self.point_at_next_line();

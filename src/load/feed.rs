@@ -26,8 +26,8 @@ pub struct Batch {
 
 /// Every row number is one in the latest batch.
 pub trait Source {
-    /// After `None`, the COPY reads on with its own parser.
-    fn next_batch(&mut self) -> Option<Batch>;
+    /// After `None`, the COPY reads on with its own parser. `spent` is the batch before.
+    fn next_batch(&mut self, spent: Batch) -> Option<Batch>;
 
     /// Makes errors name this row.
     fn point_at(&self, row: usize);
@@ -144,8 +144,8 @@ impl Feed {
                     None => Outcome::Unparsed,
                     Some(source) if self.row == self.batch.row_count => {
                         crate::budget::check_headroom();
-                        (self.batch, self.row) = (Batch::default(), 0);
-                        match source.next_batch() {
+                        self.row = 0;
+                        match source.next_batch(std::mem::take(&mut self.batch)) {
                             Some(batch) => self.batch = self.target.accept(batch),
                             None => self.source = None,
                         }

@@ -88,7 +88,8 @@ struct Import {
 }
 
 impl Source for Import {
-    fn next_batch(&mut self) -> Option<Batch> {
+    fn next_batch(&mut self, spent: Batch) -> Option<Batch> {
+        drop(spent);
         // What goes wrong in making a batch belongs to no line, and is no COPY's doing.
         // SAFETY: the top of the stack is the loop's own entry, and an abort resets the stack.
         let columns = unsafe {

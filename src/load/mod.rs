@@ -7,6 +7,7 @@
 mod feed;
 mod import;
 mod rows;
+mod tile;
 
 pub use feed::{Batch, Feed, Source};
 pub use import::import;

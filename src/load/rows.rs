@@ -7,12 +7,13 @@ use pgcolumnar_format::{ColumnBuffer, InputColumn, Value};
 use pgrx::pg_sys::{self, Datum, ExprContext};
 
 use super::feed::{Batch, Source};
+use super::tile::Tile;
 use crate::compat::callbacks::InsertOptions;
 use crate::compat::copy::{self, State};
 use crate::planner::nodes;
 use crate::storage::is_columnar;
 use crate::storage::stripe::ColumnPart;
-use crate::storage::table::Table;
+use crate::storage::table::{Table, fail_to_buffer};
 use crate::storage::values::ColumnType;
 use crate::storage::write::LARGE_ROW_COUNT;
 use crate::{am, compat, replication};
@@ -51,6 +52,7 @@ pub struct Target {
     late_inputs: Vec<usize>,
     /// The first row of this batch with a NULL where none may be.
     first_null_violation: usize,
+    tile: Tile,
 }
 
 impl Target {
@@ -75,6 +77,7 @@ impl Target {
                 seen_row_count: state.cur_lineno as usize,
                 late_inputs: Vec::new(),
                 first_null_violation: 0,
+                tile: Tile::default(),
             };
             let table = is_columnar(state.rel).then(|| Table::new(state.rel));
             target.column_store = table.filter(|&table| !target.are_rows_observed(table));
@@ -115,6 +118,7 @@ impl Target {
         assert_eq!(batch.columns.len(), self.inputs.len());
         self.seen_row_count += batch.row_count;
         self.late_inputs.clear();
+        self.tile.rows = 0..0;
         for (position, (input, column)) in self.inputs.iter().zip(&batch.columns).enumerate() {
             assert_eq!(column.values().len(), batch.row_count);
             if input.domain.is_some() || matches!(column, InputColumn::Text(_)) {
@@ -159,7 +163,13 @@ impl Target {
                 *row += count;
                 if is_next_computed {
                     // It violates a constraint, so the count no longer matters.
+                    let (values, nulls) = self.slot_arrays(context);
+                    let late: Vec<_> =
+                        self.late_indexes().map(|index| (index, values[index], nulls[index])).collect();
                     self.fill_stored(batch, *row, context);
+                    let (values, nulls) = self.slot_arrays(context);
+                    late.into_iter()
+                        .for_each(|(index, value, is_null)| (values[index], nulls[index]) = (value, is_null));
                     return Outcome::Filled;
                 }
                 if count > 0 {
@@ -168,8 +178,8 @@ impl Target {
             }
             *row += 1;
             source.point_at(first);
+            self.fill_stored(batch, first, context);
             if first < next_odd_row && self.compute_late(batch, first, context) {
-                self.fill_stored(batch, first, context);
                 return Outcome::Filled;
             }
         }
@@ -187,8 +197,7 @@ impl Target {
         source: &dyn Source,
         context: *mut ExprContext,
     ) -> (usize, bool) {
-        let late_attributes = self.late_inputs.iter().map(|&position| self.inputs[position].attribute_index);
-        let mut late: Vec<_> = (late_attributes.chain(self.defaults.iter().map(|default| default.0)))
+        let mut late: Vec<_> = (self.late_indexes())
             .map(|index| (index, ColumnBuffer::new(ColumnType::of(&self.attributes[index]).kind())))
             .collect();
         let mut is_next_computed = false;
@@ -229,6 +238,12 @@ impl Target {
             am::insert::insert_columns(table, &parts, rows.len(), self.cid, self.options);
         }
         (rows.len(), is_next_computed)
+    }
+
+    /// The attributes that `compute_late` fills.
+    fn late_indexes(&self) -> impl Iterator<Item = usize> {
+        let inputs = self.late_inputs.iter().map(|&position| self.inputs[position].attribute_index);
+        inputs.chain(self.defaults.iter().map(|default| default.0))
     }
 
     unsafe fn slot_arrays<'a>(&self, context: *mut ExprContext) -> (&'a mut [Datum], &'a mut [bool]) {
@@ -282,17 +297,21 @@ impl Target {
         true
     }
 
-    /// Puts the rest of a row in the slot.
+    /// Puts a row's stored values in the slot, and makes the others NULL.
     #[inline]
-    unsafe fn fill_stored(&self, batch: &Batch, row: usize, context: *mut ExprContext) {
-        // SAFETY: by the caller's promise.
-        let (values, nulls) = unsafe { self.slot_arrays(context) };
-        for (input, column) in self.inputs.iter().zip(&batch.columns) {
-            if let (InputColumn::Stored(column), None) = (column, input.domain) {
-                let value = column.get(row);
-                values[input.attribute_index] = input.column_type.datum(value);
-                nulls[input.attribute_index] = value == Value::Null;
-            }
+    unsafe fn fill_stored(&mut self, batch: &Batch, row: usize, context: *mut ExprContext) {
+        if !self.tile.rows.contains(&row) {
+            let columns = self.inputs.iter().zip(&batch.columns).filter_map(|(input, column)| match column {
+                InputColumn::Stored(values) => Some((input.attribute_index, input.column_type, values)),
+                InputColumn::Text(_) => None,
+            });
+            self.tile
+                .load(columns, row..batch.row_count, self.attributes.len())
+                .unwrap_or_else(fail_to_buffer);
         }
+        // SAFETY: by the caller's promise.
+        let (slot, tile) = (unsafe { self.slot_arrays(context) }, self.tile.row(row));
+        slot.0.copy_from_slice(tile.0);
+        slot.1.copy_from_slice(tile.1);
     }
 }

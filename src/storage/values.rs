@@ -56,6 +56,15 @@ impl ColumnType {
         (word_bytes + column.bytes().len()) as u64
     }
 
+    /// The stored form of a Datum with these bits. `None` if the type is passed by reference.
+    #[inline(always)]
+    pub fn word_of(self, bits: u64) -> Option<i64> {
+        self.is_by_value.then(|| {
+            let unused_bits = 64 - 8 * self.length as u32;
+            (bits as i64) << unused_bits >> unused_bits
+        })
+    }
+
     /// Calls `action` with the stored form of `datum`, fetched and decompressed if it was toasted.
     ///
     /// # Safety
@@ -70,9 +79,8 @@ impl ColumnType {
         if is_null || self.is_dropped() {
             return action(Value::Null);
         }
-        if self.is_by_value {
-            let unused_bits = 64 - 8 * self.length as u32;
-            return action(Value::Word((datum.value() as i64) << unused_bits >> unused_bits));
+        if let Some(word) = self.word_of(datum.value() as u64) {
+            return action(Value::Word(word));
         }
         let start = datum.cast_mut_ptr::<u8>();
         // SAFETY: the type's length, or the value's own header or terminator, says how far it extends.
@@ -121,20 +129,40 @@ impl ColumnType {
     }
 
     fn copy(self, bytes: &[u8]) -> pg_sys::Datum {
-        let header_size = if self.length == VARLENA { pg_sys::VARHDRSZ } else { 0 };
-        let size = header_size + bytes.len();
-        let is_c_string = self.length < VARLENA;
-        // SAFETY: the allocation has room for the header, the bytes and the terminator.
+        // SAFETY: the allocation has the size that is written.
         unsafe {
-            let start = pg_sys::palloc(size + usize::from(is_c_string)).cast::<u8>();
-            start.add(header_size).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            if self.length == VARLENA {
-                pgrx::set_varsize_4b(start.cast(), size as i32);
-            } else if is_c_string {
-                start.add(size).write(0);
-            }
+            let start = pg_sys::palloc(self.datum_size(bytes)).cast();
+            self.write_to(bytes, start);
             start.into()
         }
+    }
+
+    #[inline(always)]
+    fn datum_size(self, bytes: &[u8]) -> usize {
+        bytes.len()
+            + if self.length == VARLENA { pg_sys::VARHDRSZ } else { usize::from(self.length < VARLENA) }
+    }
+
+    /// Writes what a by-reference Datum points at, and returns its size.
+    ///
+    /// # Safety
+    /// `start` is aligned, and has room for the bytes and a varlena's header or a string's terminator.
+    #[inline(always)]
+    pub unsafe fn write_to(self, bytes: &[u8], start: *mut u8) -> usize {
+        let size = self.datum_size(bytes);
+        let header_size = if self.length == VARLENA { pg_sys::VARHDRSZ } else { 0 };
+        // SAFETY: by the caller's promise.
+        unsafe {
+            if !bytes.is_empty() {
+                start.add(header_size).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
+            if self.length == VARLENA {
+                pgrx::set_varsize_4b(start.cast(), size as i32);
+            } else if self.length < VARLENA {
+                start.add(bytes.len()).write(0);
+            }
+        }
+        size
     }
 }
 
@@ -186,6 +214,10 @@ impl<'a> Datums<'a> {
                 nulls: std::slice::from_raw_parts((*slot).tts_isnull, attributes.len()),
             }
         }
+    }
+
+    pub fn arrays(self) -> (&'a [pg_sys::Datum], &'a [bool]) {
+        (self.values, self.nulls)
     }
 
     pub fn len(self) -> usize {

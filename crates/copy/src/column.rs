@@ -1,11 +1,11 @@
 //! Converts one column of a block. Each quick loop assumes plain fields, and has the careful one behind it.
 
-use std::ops::Range;
-
+use fearless_simd::{Level, dispatch};
 use pgcolumnar_format::{ColumnBuffer, Error, Value, memory};
 
 use crate::dialect::{Dialect, Quoting};
 use crate::index::Block;
+use crate::number::{self, LANE_COUNT};
 use crate::parser::Field;
 use crate::value::{FieldType, WordTask};
 
@@ -25,6 +25,9 @@ impl Conversion<'_> {
     pub fn run(&mut self, has_plain_markers: bool) -> Result<bool, Error> {
         let field_type = self.field_type;
         if has_plain_markers {
+            if let FieldType::Integer { bit_count } = field_type {
+                return dispatch!(Level::new(), _ => self.push_integers(bit_count));
+            }
             if let Some(result) = field_type.with_word_parser(&mut *self) {
                 return result;
             }
@@ -41,6 +44,29 @@ impl Conversion<'_> {
             let is_quick = has_plain_markers && !matches!(field_type, FieldType::Text { .. });
             if !(is_quick && field_type.push(raw, self.out)? || self.push_carefully(raw)?) {
                 return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn push_integers(&mut self, bit_count: u32) -> Result<bool, Error> {
+        let block = self.block;
+        for first in (0..block.row_count).step_by(LANE_COUNT) {
+            let count = LANE_COUNT.min(block.row_count - first);
+            let spans = block.some_fields(self.column, first..first + count);
+            let (words, failures) = number::integers(block.text, spans, bit_count);
+            let mut lane = 0;
+            while lane < count {
+                let end = count.min(lane + (failures >> lane).trailing_zeros() as usize);
+                self.out.push_words(&words[lane..end])?;
+                let failed = block.some_fields(self.column, first + end..first + count).next();
+                if let Some(span) = failed
+                    && !self.push_carefully(&block.text[span])?
+                {
+                    return Ok(false);
+                }
+                lane = end + 1;
             }
         }
         Ok(true)
@@ -96,14 +122,14 @@ impl WordTask for &mut Conversion<'_> {
     type Output = Result<bool, Error>;
 
     #[inline(never)]
-    fn run(self, parse: impl Fn(&[u8], Range<usize>) -> Option<i64>) -> Self::Output {
+    fn run(self, parse: impl Fn(&[u8]) -> Option<i64>) -> Self::Output {
         let block = self.block;
         let mut spans = block.fields(self.column);
         loop {
             let mut failed = None;
             self.out.extend_words(block.row_count, || {
                 let span = spans.next()?;
-                parse(block.text, span.clone()).or_else(|| {
+                parse(&block.text[span.clone()]).or_else(|| {
                     failed = Some(span);
                     None
                 })

@@ -64,9 +64,18 @@ impl<'a> Block<'a> {
     /// Each row's field of one column, with its quotes and escapes.
     #[inline(always)]
     pub fn fields(&self, column: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+        self.some_fields(column, 0..self.row_count)
+    }
+
+    #[inline(always)]
+    pub fn some_fields(
+        &self,
+        column: usize,
+        rows: Range<usize>,
+    ) -> impl ExactSizeIterator<Item = Range<usize>> {
         let (starts, stride) = (&self.starts[column..], self.column_count);
         let separator_len = 1 + usize::from(self.dialect.is_crlf && column + 1 == stride);
-        (0..self.row_count).map(move |row| {
+        rows.map(move |row| {
             let end = starts[row * stride + 1] as usize - separator_len;
             starts[row * stride] as usize..end
         })

@@ -4,46 +4,74 @@ use std::ops::Range;
 
 use pgcolumnar_format::numeric::POWERS_OF_TEN;
 
-/// The field is `text[span]`. Bytes after it make the parse faster, but do not change it.
-#[inline(always)]
-pub fn integer(text: &[u8], span: Range<usize>) -> Option<i64> {
-    let is_negative = *text.get(span.start)? == b'-';
-    let start = span.start + usize::from(is_negative);
-    let len = span.end.wrapping_sub(start);
-    let magnitude = match len {
-        1..=8 => digits(text, start, len)?,
-        9..=16 => digits(text, start, len - 8)? * 100_000_000 + digits(text, span.end - 8, 8)?,
-        17..=19 => {
-            let high = digits(text, start, len - 16)? * 100_000_000 + digits(text, span.end - 16, 8)?;
-            high * 100_000_000 + digits(text, span.end - 8, 8)?
-        }
-        _ => return None,
-    };
-    let sign = -i64::from(is_negative);
-    (magnitude <= i64::MAX as u64 + u64::from(is_negative))
-        .then_some((magnitude as i64 ^ sign).wrapping_sub(sign))
+/// How many integers `integers` converts at a time.
+pub const LANE_COUNT: usize = 32;
+
+pub fn integer(field: &[u8], bit_count: u32) -> Option<i64> {
+    let unused_bits = 64 - bit_count;
+    str::from_utf8(field).ok()?.parse().ok().filter(|&word: &i64| word << unused_bits >> unused_bits == word)
 }
 
-/// One to eight digits, converted within one word.
+/// Converts up to `LANE_COUNT` fields of `text`, which goes on for a word after each.
+/// Returns their values, and a bit for each that is no integer of `bit_count` bits in its usual spelling.
+///
+/// Only the loads are done one by one. The arithmetic is in loops that the compiler vectorizes.
 #[inline(always)]
-fn digits(text: &[u8], start: usize, len: usize) -> Option<u64> {
+pub fn integers(
+    text: &[u8],
+    spans: impl Iterator<Item = Range<usize>>,
+    bit_count: u32,
+) -> ([i64; LANE_COUNT], u32) {
     const ONES: u64 = u64::MAX / 0xFF;
-    let bytes = match text.get(start..start + 8) {
-        Some(bytes) => bytes.try_into().ok()?,
-        None => padded(&text[start..start + len]),
+    let load = |start: usize| {
+        text.get(start..start + 8).map_or(0, |bytes| u64::from_le_bytes(bytes.try_into().unwrap()))
     };
-    let digits = (u64::from_le_bytes(bytes) ^ (ONES * 0x30)) << (64 - 8 * len);
-    if (digits | digits.wrapping_add(ONES * 0x76)) & (ONES * 0x80) != 0 {
-        return None;
+    let (mut starts, mut lens, mut words) = ([0u64; LANE_COUNT], [0u64; LANE_COUNT], [0u64; LANE_COUNT]);
+    for (lane, span) in (0..LANE_COUNT).zip(spans) {
+        (starts[lane], lens[lane], words[lane]) =
+            (span.start as u64, (span.end - span.start) as u64, load(span.start));
     }
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    Some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
-}
 
-#[cold]
-fn padded(short: &[u8]) -> [u8; 8] {
-    std::array::from_fn(|index| short.get(index).copied().unwrap_or(0))
+    // The first word has the sign, which becomes a leading zero, and the digits that do not fill a later one.
+    let (mut signs, mut faults, mut values) = ([0u64; LANE_COUNT], [0u64; LANE_COUNT], [0u64; LANE_COUNT]);
+    let convert = |digits: u64| {
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+        (fours & 0xFFFF_FFFF) * 10_000 + (fours >> 32)
+    };
+    let non_digits = |digits: u64| (digits | digits.wrapping_add(ONES * 0x76)) & (ONES * 0x80);
+    let mut longest = 0;
+    for lane in 0..LANE_COUNT {
+        let (len, is_negative) = (lens[lane], words[lane] as u8 == b'-');
+        let first_len = (len.wrapping_sub(1) & 7) + 1;
+        let unsigned = words[lane] ^ if is_negative { u64::from(b'-' ^ b'0') } else { 0 };
+        let digits = (unsigned ^ (ONES * 0x30)) << (64 - 8 * first_len);
+        signs[lane] = u64::from(is_negative);
+        faults[lane] = non_digits(digits) | u64::from(len.wrapping_sub(signs[lane] + 1) >= 19);
+        values[lane] = convert(digits & (ONES * 0x0F));
+        starts[lane] += first_len;
+        longest = longest.max(len);
+    }
+    for done_len in [8, 16].into_iter().take_while(|&done_len| longest > done_len) {
+        for lane in 0..LANE_COUNT {
+            words[lane] = load((starts[lane] + done_len - 8) as usize);
+        }
+        for lane in 0..LANE_COUNT {
+            let has_more = lens[lane] > done_len;
+            let digits = if has_more { words[lane] ^ (ONES * 0x30) } else { 0 };
+            faults[lane] |= non_digits(digits);
+            let shifted = if has_more { values[lane].wrapping_mul(100_000_000) } else { values[lane] };
+            values[lane] = shifted.wrapping_add(convert(digits & (ONES * 0x0F)));
+        }
+    }
+
+    let (mut integers, mut failures) = ([0; LANE_COUNT], 0);
+    for lane in 0..LANE_COUNT {
+        let is_sound = faults[lane] == 0 && values[lane] < (1 << (bit_count - 1)) + signs[lane];
+        integers[lane] = (values[lane] ^ signs[lane].wrapping_neg()).wrapping_add(signs[lane]) as i64;
+        failures |= u32::from(!is_sound) << lane;
+    }
+    (integers, failures)
 }
 
 /// Digits with an optional sign and point.

@@ -88,7 +88,13 @@ impl Parser {
     }
 
     /// Parses the lines of `chunk` up to the first that may end the COPY. The chunk is left as it was.
-    pub fn parse(&self, chunk: &mut Vec<u8>) -> Result<(Vec<InputColumn>, Lines), Error> {
+    ///
+    /// `spent` is empty, or an earlier result whose memory is used again.
+    pub fn parse(
+        &self,
+        chunk: &mut Vec<u8>,
+        spent: Vec<InputColumn>,
+    ) -> Result<(Vec<InputColumn>, Lines), Error> {
         let len = chunk.len();
         assert!(len <= Self::CHUNK_SIZE_LIMIT);
         let valid_len = match self.dialect.must_be_utf8 {
@@ -97,18 +103,30 @@ impl Parser {
         };
         chunk.try_reserve_exact(PADDING)?;
         chunk.resize(len + PADDING, 0);
-        let parsed = self.parse_padded(chunk, valid_len);
+        let parsed = self.parse_padded(chunk, valid_len, self.empty_columns(spent));
         chunk.truncate(len);
         parsed
     }
 
-    fn parse_padded(&self, text: &[u8], len: usize) -> Result<(Vec<InputColumn>, Lines), Error> {
-        let mut columns: Vec<_> = (self.fields.iter())
-            .map(|field| match field.native_type {
-                Some(field_type) => InputColumn::Stored(ColumnBuffer::new(field_type.kind())),
-                None => empty_text_column(),
-            })
-            .collect();
+    fn empty_columns(&self, spent: Vec<InputColumn>) -> Vec<InputColumn> {
+        let mut spent = spent.into_iter();
+        let column = |field: &Field| match (spent.next(), field.native_type) {
+            (Some(InputColumn::Stored(mut values)), _) => {
+                values.clear();
+                InputColumn::Stored(values)
+            }
+            (_, Some(field_type)) => InputColumn::Stored(ColumnBuffer::new(field_type.kind())),
+            (_, None) => empty_text_column(),
+        };
+        self.fields.iter().map(column).collect()
+    }
+
+    fn parse_padded(
+        &self,
+        text: &[u8],
+        len: usize,
+        mut columns: Vec<InputColumn>,
+    ) -> Result<(Vec<InputColumn>, Lines), Error> {
         let mut pending: Vec<_> = (0..columns.len()).collect();
         let mut odd_rows = Vec::new();
         loop {
@@ -137,7 +155,6 @@ impl Parser {
         let mut block = Block::before_first(dialect, text, len, self.fields.len())?;
         let (mut ends, mut unsure, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         while block.advance()? {
-            let is_first = ends.is_empty();
             memory::make_room(&mut ends, block.row_count)?;
             ends.extend(block.line_ends());
             let unsure_count = unsure.len();
@@ -154,8 +171,6 @@ impl Parser {
                     Conversion { dialect, block, column, field, field_type, out, odd_rows, scratch };
                 if !conversion.run(has_plain_markers)? {
                     unsure.push(column);
-                } else if is_first {
-                    out.reserve_times(len.div_ceil(block.end()))?;
                 }
             }
             if unsure.len() > unsure_count {

@@ -1,7 +1,5 @@
 //! The types that are parsed natively, and the conversion of one field.
 
-use std::ops::Range;
-
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Error, Value, numeric};
 
 use crate::{number, time};
@@ -44,7 +42,7 @@ pub enum FieldType {
 pub(crate) trait WordTask {
     type Output;
 
-    fn run(self, parse: impl Fn(&[u8], Range<usize>) -> Option<i64>) -> Self::Output;
+    fn run(self, parse: impl Fn(&[u8]) -> Option<i64>) -> Self::Output;
 }
 
 impl FieldType {
@@ -67,29 +65,19 @@ impl FieldType {
     #[inline(always)]
     pub(crate) fn with_word_parser<T: WordTask>(self, task: T) -> Option<T::Output> {
         Some(match self {
-            Self::Boolean => task.run(|text, span| boolean(&text[span]).map(i64::from)),
-            Self::Integer { bit_count } => task.run(
-                #[inline(always)]
-                move |text, span| {
-                    let unused_bits = 64 - bit_count;
-                    number::integer(text, span).filter(|&word| word << unused_bits >> unused_bits == word)
-                },
-            ),
-            Self::Float32 => {
-                task.run(|text, span| Some((number::float32(&text[span])?.to_bits() as i32).into()))
-            }
-            Self::Float64 => task.run(|text, span| Some(number::float64(&text[span])?.to_bits() as i64)),
-            Self::Date => task.run(|text, span| time::date(&text[span])),
-            Self::Time { precision } => task.run(move |text, span| time::time(&text[span], precision)),
+            Self::Boolean => task.run(|field| boolean(field).map(i64::from)),
+            Self::Integer { bit_count } => task.run(move |field| number::integer(field, bit_count)),
+            Self::Float32 => task.run(|field| Some((number::float32(field)?.to_bits() as i32).into())),
+            Self::Float64 => task.run(|field| Some(number::float64(field)?.to_bits() as i64)),
+            Self::Date => task.run(time::date),
+            Self::Time { precision } => task.run(move |field| time::time(field, precision)),
             Self::Timestamp { precision } => {
-                task.run(move |text, span| Some(time::timestamp(&text[span], precision, false)?.0))
+                task.run(move |field| Some(time::timestamp(field, precision, false)?.0))
             }
-            Self::TimestampWithZone { precision, session_offset, knows_zulu } => {
-                task.run(move |text, span| {
-                    let (local, offset) = time::timestamp(&text[span], precision, knows_zulu)?;
-                    Some(local - offset.or(session_offset)?)
-                })
-            }
+            Self::TimestampWithZone { precision, session_offset, knows_zulu } => task.run(move |field| {
+                let (local, offset) = time::timestamp(field, precision, knows_zulu)?;
+                Some(local - offset.or(session_offset)?)
+            }),
             Self::Numeric { .. } | Self::Text { .. } | Self::Uuid => return None,
         })
     }
@@ -101,8 +89,8 @@ impl FieldType {
         impl WordTask for One<'_> {
             type Output = Option<i64>;
 
-            fn run(self, parse: impl Fn(&[u8], Range<usize>) -> Option<i64>) -> Option<i64> {
-                parse(self.0, 0..self.0.len())
+            fn run(self, parse: impl Fn(&[u8]) -> Option<i64>) -> Option<i64> {
+                parse(self.0)
             }
         }
 

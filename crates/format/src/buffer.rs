@@ -115,6 +115,14 @@ impl ColumnBuffer {
         )
     }
 
+    #[inline(always)]
+    pub fn push_words(&mut self, words: &[i64]) -> Result<()> {
+        debug_assert!(self.kind.is_word());
+        make_room(&mut self.words, words.len())?;
+        self.words.extend_from_slice(words);
+        Ok(())
+    }
+
     /// Appends the words that `next` gives, until it gives none or there are `limit`.
     #[inline(always)]
     pub fn extend_words(&mut self, limit: usize, mut next: impl FnMut() -> Option<i64>) -> Result<()> {
@@ -140,8 +148,7 @@ impl ColumnBuffer {
             self.cover_with_nulls(first_row + rows.len())?;
         }
         if self.kind.is_word() {
-            make_room(&mut self.words, rows.len())?;
-            self.words.extend_from_slice(&source.words[rows.clone()]);
+            self.push_words(&source.words[rows.clone()])?;
         } else {
             let (start, end) = (source.offsets[rows.start], source.offsets[rows.end]);
             let shift = (self.bytes.len() as u32).wrapping_sub(start);

@@ -43,7 +43,11 @@ pub fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
 pub fn make_room<T>(items: &mut Vec<T>, extra: usize) -> Result<()> {
     #[cold]
     fn grow<T>(items: &mut Vec<T>, extra: usize) -> Result<()> {
-        Ok(items.try_reserve(extra)?)
+        // Doubling from an odd size would overshoot a stripe's columns, which are a power of two long.
+        let needed = items.len().saturating_add(extra);
+        let capacity =
+            if extra < 1 << 20 { needed.max(4).next_power_of_two() } else { needed.max(2 * items.len()) };
+        Ok(items.try_reserve_exact(capacity - items.len())?)
     }
     if items.capacity() - items.len() < extra { grow(items, extra) } else { Ok(()) }
 }

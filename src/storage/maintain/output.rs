@@ -34,6 +34,7 @@ impl Output {
 
     /// `source` has the same columns as the output's table, and may be that table.
     pub fn push_stored(&mut self, row: u64, origin: Origin, source: Table, data: RowData) {
+        self.builder.settle(self.table);
         self.builder.begin_row(self.table, row, origin);
         let attributes = source.attributes();
         data.visit(source, 0..attributes.len(), |index, value| {
@@ -53,6 +54,7 @@ impl Output {
     pub fn emit(&mut self, end: u64) {
         let directory = Directory::of(self.table);
         if self.builder.row_count() > 0 {
+            self.builder.settle(self.table);
             let (rows, empty) = (self.builder.rows(), self.builder.emptied());
             let mut encoding =
                 Encoding::new(std::mem::replace(&mut self.builder, empty), self.options.encode);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Error, Value};
 
 use super::layout::{CMIN_COLUMN, HIDDEN_COLUMN_COUNT, ROW_NUMBER_COLUMN, XMIN_COLUMN};
+use super::staging::Staging;
 use crate::storage::table::Table;
 use crate::storage::values::{ColumnType, Datums};
 use crate::storage::xid::Origin;
@@ -21,6 +22,8 @@ pub struct StripeBuilder {
     pub(super) columns: Vec<ColumnBuffer>,
     pub(super) first_origin: Origin,
     pub(super) is_frozen: bool,
+    /// The last rows, which the attributes' columns lack until `settle`.
+    staging: Staging,
     rows: Range<u64>,
     row_count: usize,
     size_bytes: usize,
@@ -31,21 +34,24 @@ impl StripeBuilder {
     pub const SIZE_LIMIT: usize = 192 << 20;
 
     pub fn new(table: Table) -> Self {
-        let kinds = table.attributes().iter().map(|attribute| ColumnType::of(attribute).kind());
+        let types: Vec<_> = table.attributes().iter().map(ColumnType::of).collect();
+        let kinds = types.iter().map(|column_type| column_type.kind());
         Self::reusing(
             [ColumnKind::Integer; HIDDEN_COLUMN_COUNT]
                 .into_iter()
                 .chain(kinds)
                 .map(ColumnBuffer::new)
                 .collect(),
+            Staging::new(types),
         )
     }
 
-    fn reusing(columns: Vec<ColumnBuffer>) -> Self {
+    fn reusing(columns: Vec<ColumnBuffer>, staging: Staging) -> Self {
         Self {
             columns,
             first_origin: Origin::FROZEN,
             is_frozen: true,
+            staging,
             rows: 0..0,
             row_count: 0,
             size_bytes: 0,
@@ -54,13 +60,20 @@ impl StripeBuilder {
 
     /// An empty builder with the same columns, even if the table has gained some since.
     pub fn emptied(&self) -> Self {
-        Self::reusing(self.columns.iter().map(|column| ColumnBuffer::new(column.kind())).collect())
+        Self::reusing(
+            self.columns.iter().map(|column| ColumnBuffer::new(column.kind())).collect(),
+            self.staging.emptied(),
+        )
     }
 
     /// An empty builder that keeps this one's memory.
     pub fn recycle(mut self) -> Self {
         self.columns.iter_mut().for_each(ColumnBuffer::clear);
-        Self::reusing(self.columns)
+        Self::reusing(self.columns, self.staging)
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.staging.row_count() == 0
     }
 
     /// From the first row's number to one past the last one's.
@@ -81,7 +94,20 @@ impl StripeBuilder {
     }
 
     pub fn value(&self, position: usize, attribute_index: usize) -> Option<Value<'_>> {
-        Some(self.columns.get(HIDDEN_COLUMN_COUNT + attribute_index)?.get(position))
+        let column = self.columns.get(HIDDEN_COLUMN_COUNT + attribute_index)?;
+        Some(match position.checked_sub(column.len()) {
+            Some(row) => self.staging.value(row, attribute_index),
+            None => column.get(position),
+        })
+    }
+
+    /// Completes the columns, as encoding needs. An error loses no row.
+    #[inline]
+    pub fn settle(&mut self, table: Table) {
+        if self.staging.row_count() > 0 {
+            let columns = &mut self.columns[HIDDEN_COLUMN_COUNT..];
+            self.staging.move_to(columns).unwrap_or_else(|error| table.failed(0, error));
+        }
     }
 
     /// Starts a row, for which every attribute must then be pushed. After an error the builder is unusable.
@@ -111,7 +137,7 @@ impl StripeBuilder {
         }
     }
 
-    /// Adds a value that was read from storage, and so may be of the wrong sort.
+    /// Adds a value that was read from storage, and so may be of the wrong sort. The builder must be settled.
     #[inline]
     pub fn push_stored(&mut self, attribute_index: usize, value: Value) -> Result<(), Error> {
         let column = &mut self.columns[HIDDEN_COLUMN_COUNT + attribute_index];
@@ -121,6 +147,18 @@ impl StripeBuilder {
 
     #[inline]
     pub fn push_datums(&mut self, table: Table, datums: Datums) {
+        match self.staging.push(datums).unwrap_or_else(|error| table.failed(0, error)) {
+            Some(size_bytes) => self.size_bytes += size_bytes,
+            None => self.push_large_datums(table, datums),
+        }
+        if self.staging.is_full() {
+            self.settle(table);
+        }
+    }
+
+    #[cold]
+    fn push_large_datums(&mut self, table: Table, datums: Datums) {
+        self.settle(table);
         let mut size_bytes = 0;
         for (index, column) in self.columns[HIDDEN_COLUMN_COUNT..].iter_mut().enumerate() {
             let pushed = datums.with_value(index, |value| {
@@ -141,6 +179,7 @@ impl StripeBuilder {
         parts: &[Option<ColumnPart>],
         rows: Range<usize>,
     ) {
+        self.settle(table);
         self.begin_row(table, first_number, origin);
         assert!(self.columns[..HIDDEN_COLUMN_COUNT].iter().all(ColumnBuffer::is_empty));
         self.rows.end += rows.len() as u64 - 1;

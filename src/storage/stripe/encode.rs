@@ -31,6 +31,7 @@ pub struct Encoding {
 
 impl Encoding {
     pub fn new(builder: StripeBuilder, options: EncodeOptions) -> Self {
+        assert!(builder.is_settled());
         let encoded = builder.columns.iter().map(|_| None).collect();
         Self { builder: Arc::new(builder), options, tasks: VecDeque::new(), encoded }
     }

@@ -4,6 +4,7 @@ mod builder;
 mod cache;
 mod encode;
 mod layout;
+mod staging;
 mod status;
 
 use std::cell::{Cell, OnceCell, RefCell};

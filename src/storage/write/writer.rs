@@ -156,6 +156,7 @@ impl Writer {
         let mut builder = StripeBuilder::new(table);
         builder.begin_row(table, row, stored_origin);
         builder.push_datums(table, datums);
+        builder.settle(table);
         let meta = publish(table, Encoding::new(builder, Options::of(table).encode).start_helpers());
         self.note_growth(&meta);
         row
@@ -227,6 +228,7 @@ impl Writer {
 impl Buffer {
     /// Hands the filled rows to the helpers, who then have work while the stripes before are written.
     fn seal(&mut self, table: Table) {
+        self.filling.settle(table);
         let empty = self.filling.emptied();
         let filled = std::mem::replace(&mut self.filling, empty);
         self.encodings.push_back_mut(Encoding::new(filled, self.options.encode)).start_helpers();

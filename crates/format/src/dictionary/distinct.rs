@@ -49,13 +49,20 @@ impl<'a> Distinct<'a> {
         let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hasher = foldhash::fast::RandomState::default();
         let (mut previous, mut code) = (&[][..], 0);
-        for (slot, ends) in codes.iter_mut().zip(buffer.offsets().windows(2)) {
+        for (row, (slot, ends)) in codes.iter_mut().zip(buffer.offsets().windows(2)).enumerate() {
             if ends[0] == ends[1] {
                 continue;
             }
             let value = &buffer.bytes()[ends[0] as usize..ends[1] as usize];
             if !is_equal(value, previous) {
-                table.try_reserve(1, |&(_, hash)| spread(hash)).map_err(|_| Error::OutOfMemory)?;
+                if table.len() == table.capacity() {
+                    // New values tend to get rarer, hence half of what the rows so far predict.
+                    let expected =
+                        if table.len() < 1000 { 0 } else { table.len() * (buffer.len() - row) / row / 2 };
+                    table
+                        .try_reserve(expected.max(1), |&(_, hash)| spread(hash))
+                        .map_err(|_| Error::OutOfMemory)?;
+                }
                 let hash = hasher.hash_one(value) as u32;
                 let matches =
                     |&(code, stored): &(u32, u32)| stored == hash && is_equal(entries[code as usize], value);

@@ -3,11 +3,8 @@
 //! Training follows the FSST paper: compress a sample, count each symbol and each adjacent pair, keep the
 //! most frequent, and repeat.
 
-use foldhash::fast::FixedState;
-use hashbrown::HashMap;
-
 use super::fsst12::{self, CODE_WIDTH, MAX_SYMBOL_COUNT, MAX_SYMBOL_LENGTH};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::kernel::packing;
 use crate::memory;
 
@@ -68,6 +65,34 @@ fn hash(bits: u128, output_width: u32) -> usize {
         as usize
 }
 
+/// The adjacent codes other than 0 that occur more than once, and how often. `counts` are those of single codes.
+///
+/// Sorting the successors by the code before them lets one small array count them all, without hashing.
+fn repeated_pairs(codes: &[u16], counts: &[u32]) -> Result<Vec<(u16, u16, u32)>> {
+    let mut ends = memory::collect(
+        counts.iter().scan(0, |start, &count| Some(std::mem::replace(start, *start + count))),
+    )?;
+    let mut successors = memory::filled(0, codes.len())?;
+    for pair in codes.windows(2) {
+        let end = &mut ends[usize::from(pair[0])];
+        successors[*end as usize] = pair[1];
+        *end += 1;
+    }
+    let mut pairs = memory::filled((0, 0, 0), codes.len() / 2 + 1)?;
+    let (mut tallies, mut pair_count) = (memory::filled(0u32, counts.len())?, 0);
+    for first in 1..counts.len() {
+        let successors = &successors[(ends[first] - counts[first]) as usize..ends[first] as usize];
+        successors.iter().for_each(|&second| tallies[usize::from(second)] += 1);
+        for &second in successors {
+            let count = std::mem::take(&mut tallies[usize::from(second)]);
+            pairs[pair_count] = (first as u16, second, count);
+            pair_count += usize::from(count >= 2 && second != 0);
+        }
+    }
+    pairs.truncate(pair_count);
+    Ok(pairs)
+}
+
 impl Compressor {
     /// A table of the empty symbol, every byte, and the distinct symbols in `longer`.
     fn new(mut longer: Vec<Symbol>) -> Result<Self> {
@@ -100,26 +125,18 @@ impl Compressor {
 
     fn improved(&self, sample: &[&[u8]], total_size: usize) -> Result<Self> {
         let sample_size: usize = sample.iter().map(|text| text.len()).sum();
-        let mut counts = memory::filled(0u32, self.symbols.len())?;
-        let mut pair_counts = HashMap::with_hasher(FixedState::default());
-        let mut padded = Vec::new();
+        // The empty symbol's code stands between two texts.
+        let (mut codes, mut padded) = (memory::with_capacity(sample_size + sample.len())?, Vec::new());
         for text in sample {
-            pair_counts.try_reserve(text.len()).map_err(|_| Error::OutOfMemory)?;
-            let mut previous = 0;
-            self.for_each_code(text, &mut padded, |code| {
-                counts[usize::from(code)] += 1;
-                *pair_counts.entry((u32::from(previous) << 16) | u32::from(code)).or_insert(0u32) += 1;
-                previous = code;
-            })?;
+            self.for_each_code(text, &mut padded, |code| codes.push(code))?;
+            codes.push(0);
         }
-        let kept = self.symbols.iter().copied().zip(counts).skip(FIXED_SYMBOL_COUNT);
-        pair_counts.retain(|&pair, &mut count| count >= 2 && pair >> 16 != 0);
-        let joined = pair_counts.into_iter().filter_map(|(pair, count)| {
-            Some((
-                self.symbols[pair as usize >> 16].followed_by(&self.symbols[pair as usize & 0xFFFF])?,
-                count,
-            ))
+        let mut counts = memory::filled(0u32, self.symbols.len())?;
+        codes.iter().for_each(|&code| counts[usize::from(code)] += 1);
+        let joined = repeated_pairs(&codes, &counts)?.into_iter().filter_map(|(first, second, count)| {
+            Some((self.symbols[usize::from(first)].followed_by(&self.symbols[usize::from(second)])?, count))
         });
+        let kept = self.symbols.iter().copied().zip(counts).skip(FIXED_SYMBOL_COUNT);
         // Each use saves a code. A pair counts half, since its parts stay and it may overlap other pairs.
         let ranked = kept.map(|(symbol, count)| (2 * count, count, symbol));
         let pays = |&(_, count, symbol): &(u32, u32, Symbol)| {
