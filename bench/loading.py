@@ -1,4 +1,4 @@
-"""Time loading synthetic hits into heap, pgcolumnar and DuckDB. Each load is a new connection's first command."""
+"""Time loading hits into heap, pgcolumnar and DuckDB. Each load is a new connection's first command."""
 
 import argparse
 import itertools
@@ -37,7 +37,9 @@ class Load:
 def loads(files: dict[str, Path]) -> Iterator[Load]:
     def copy(name: str, file: str, verb: str = "COPY", target: str = "plain", tries: int = 1) -> Load:
         style = "csv" if file == "csv" else "text"
-        duck = f"COPY hits FROM '{files[file]}' ({DUCKDB_OPTIONS[style]})" if target != "partitioned" else None
+        duck = (
+            f"COPY hits FROM '{files[file]}' ({DUCKDB_OPTIONS[style]})" if target != "partitioned" else None
+        )
         return Load(name, f"{verb} hits FROM '{files[file]}' (FORMAT {style})", duck, target, tries)
 
     yield copy("text file", "text")
@@ -69,7 +71,9 @@ def create_target(cluster: Cluster, schema: str, target: str, method: str) -> No
     cluster.execute("DROP TABLE IF EXISTS hits", *statements[target], "CHECKPOINT")
 
 
-def time_postgres(cluster: Cluster, schema: str, load: Load, method: str, row_count: int) -> tuple[float, int]:
+def time_postgres(
+    cluster: Cluster, schema: str, load: Load, method: str, row_count: int
+) -> tuple[float, int]:
     """Seconds, with starting psql, and the table's size."""
     create_target(cluster, schema, load.target, method)
     psql = ["psql", "--no-psqlrc", "--quiet", "--command", load.command.replace("{method}", method)]
@@ -114,7 +118,13 @@ def main() -> None:
     add("--clickbench", type=Path, metavar="FOLDER", help="with create.sql and queries.sql (default: fetch)")
     add("--hits", type=Path, metavar="TSV", help="the rows to load (default: generate synthetic ones)")
     add("--rows", type=int, default=1_000_000, help="how many of them (default: %(default)s)")
-    add("--loads", nargs="+", default=[""], metavar="WORD", help="only the loads with one of these in their name")
+    add(
+        "--loads",
+        nargs="+",
+        default=[""],
+        metavar="WORD",
+        help="only the loads with one of these in their name",
+    )
     options = parser.parse_args()
     workload = Workload.prepare(options.clickbench, options.hits, options.rows)
 
@@ -133,7 +143,16 @@ def main() -> None:
                 min(time_postgres(cluster, workload.schema, load, method, count) for _ in range(load.tries))
                 for method in METHODS
             )
-            line = [load.name, f"{ours:.3f}", f"{heap:.3f}", f"{ours / heap:.2f}", "", "", megabytes(our_size), ""]
+            line = [
+                load.name,
+                f"{ours:.3f}",
+                f"{heap:.3f}",
+                f"{ours / heap:.2f}",
+                "",
+                "",
+                megabytes(our_size),
+                "",
+            ]
             if load.duckdb_command:
                 file = cluster.directory / "hits.duckdb"
                 duck, duck_size = min(time_duckdb(file, workload.schema, load) for _ in range(load.tries))

@@ -38,7 +38,7 @@ FILES = {
     "end marker": ("", around(b"\\.\n\xff")),
     "Latin-1": ("(ENCODING 'latin1')", around(b"1\t\xe9\t1\n")),
     "Shift JIS": ("(ENCODING 'sjis')", lines(0, 9000).replace(b"value", "表ソ".encode("sjis"))),
-    "huge field": ("", around(b"1\t" + b"x" * (20 << 20) + b"\t1\n")),
+    "huge field": ("", around(b"1\t" + b"x" * (17 << 20) + b"\t1\n")),
 }
 BAD_FILES = {
     "empty line": ("", around(b"\n")),
@@ -188,7 +188,8 @@ def test_counters(twins, installation):
     twins.run(
         TABLE,
         f"""CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            RAISE NOTICE '%', (SELECT p FROM ({PROGRESS} WHERE pid = pg_backend_pid()) p); RETURN NULL; END $$""",
+            RAISE NOTICE '%', (SELECT p FROM ({PROGRESS} WHERE pid = pg_backend_pid()) p);
+            RETURN NULL; END $$""",
         "CREATE TRIGGER f AFTER INSERT ON t EXECUTE FUNCTION f()",
     )
     data = lines(0, 9000)

@@ -54,16 +54,13 @@ impl Conversion<'_> {
         let block = self.block;
         for first in (0..block.row_count).step_by(LANE_COUNT) {
             let count = LANE_COUNT.min(block.row_count - first);
-            let spans = block.some_fields(self.column, first..first + count);
-            let (words, failures) = number::integers(block.text, spans, bit_count);
+            let [starts, lens] = block.lanes(first, self.column);
+            let (words, failures) = number::integers(block.text, starts, lens, bit_count);
             let mut lane = 0;
             while lane < count {
                 let end = count.min(lane + (failures >> lane).trailing_zeros() as usize);
                 self.out.push_words(&words[lane..end])?;
-                let failed = block.some_fields(self.column, first + end..first + count).next();
-                if let Some(span) = failed
-                    && !self.push_carefully(&block.text[span])?
-                {
+                if end < count && !self.push_carefully(&block.text[block.field(first + end, self.column)])? {
                     return Ok(false);
                 }
                 lane = end + 1;

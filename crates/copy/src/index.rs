@@ -8,11 +8,12 @@ use fearless_simd::{Level, Simd, SimdBase, SimdMask, dispatch, u8x64};
 use pgcolumnar_format::{Error, memory};
 
 use crate::dialect::{Dialect, Quoting};
+use crate::number::LANE_COUNT;
 
 /// The text goes on for this long after its last line, so that any byte can start a whole register.
 pub const PADDING: usize = 64;
-const BLOCK_ROW_COUNT: usize = 64;
-const BLOCK_FIELD_COUNT: usize = 4096;
+const BLOCK_ROW_COUNT: usize = 2 * LANE_COUNT;
+const BLOCK_FIELD_COUNT: usize = 2048;
 
 pub struct Block<'a> {
     dialect: &'a Dialect,
@@ -49,7 +50,7 @@ impl<'a> Block<'a> {
     }
 
     fn field_goal(column_count: usize) -> usize {
-        BLOCK_FIELD_COUNT.max(BLOCK_ROW_COUNT * column_count)
+        BLOCK_FIELD_COUNT.div_ceil(column_count).next_multiple_of(BLOCK_ROW_COUNT) * column_count
     }
 
     /// Where the block's last line ends.
@@ -64,21 +65,33 @@ impl<'a> Block<'a> {
     /// Each row's field of one column, with its quotes and escapes.
     #[inline(always)]
     pub fn fields(&self, column: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-        self.some_fields(column, 0..self.row_count)
+        (0..self.row_count).map(move |row| self.field(row, column))
     }
 
     #[inline(always)]
-    pub fn some_fields(
-        &self,
-        column: usize,
-        rows: Range<usize>,
-    ) -> impl ExactSizeIterator<Item = Range<usize>> {
-        let (starts, stride) = (&self.starts[column..], self.column_count);
-        let separator_len = 1 + usize::from(self.dialect.is_crlf && column + 1 == stride);
-        rows.map(move |row| {
-            let end = starts[row * stride + 1] as usize - separator_len;
-            starts[row * stride] as usize..end
-        })
+    pub fn field(&self, row: usize, column: usize) -> Range<usize> {
+        let index = row * self.column_count + column;
+        self.starts[index] as usize..self.starts[index + 1] as usize - self.separator_len(column)
+    }
+
+    /// Where a column's fields start, and their lengths. Past the last row they are arbitrary.
+    #[inline(always)]
+    pub fn lanes(&self, first_row: usize, column: usize) -> [[u32; LANE_COUNT]; 2] {
+        let (mut starts, mut lens) = ([0; LANE_COUNT], [0; LANE_COUNT]);
+        let (all, separator_len) = (&self.starts[..], self.separator_len(column) as u32);
+        let last = all.len().checked_sub(2).expect("there is room for a field");
+        // With clamped indexes these loads become gathers. Stored one by one, they would stall their readers.
+        for lane in 0..LANE_COUNT {
+            let index = last.min((first_row + lane) * self.column_count + column);
+            starts[lane] = all[index];
+            lens[lane] = all[index + 1].wrapping_sub(all[index]).wrapping_sub(separator_len);
+        }
+        [starts, lens]
+    }
+
+    #[inline(always)]
+    fn separator_len(&self, column: usize) -> usize {
+        1 + usize::from(self.dialect.is_crlf && column + 1 == self.column_count)
     }
 
     /// Moves on to the next lines. False if there are none that the parser is sure of.
@@ -89,6 +102,10 @@ impl<'a> Block<'a> {
             let (field_count, newline_count) = dispatch!(Level::new(), simd => self.find_separators(simd))?;
             self.row_count = self.count_sound_rows(field_count, newline_count);
             self.is_last |= self.row_count < newline_count.max(1);
+            if !self.is_last {
+                // The few lines past the goal would take a round of the conversions to themselves.
+                self.row_count = self.row_count.min(Self::field_goal(self.column_count) / self.column_count);
+            }
             let end = self.end() as u32;
             self.quoted_breaks.truncate(self.quoted_breaks.partition_point(|&position| position < end));
         }

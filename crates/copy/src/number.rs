@@ -1,7 +1,5 @@
 //! Numbers in their usual spellings. `None` stands for any other spelling, and for a value out of range.
 
-use std::ops::Range;
-
 use pgcolumnar_format::numeric::POWERS_OF_TEN;
 
 /// How many integers `integers` converts at a time.
@@ -12,25 +10,19 @@ pub fn integer(field: &[u8], bit_count: u32) -> Option<i64> {
     str::from_utf8(field).ok()?.parse().ok().filter(|&word: &i64| word << unused_bits >> unused_bits == word)
 }
 
-/// Converts up to `LANE_COUNT` fields of `text`, which goes on for a word after each.
+/// Converts fields of `text`, which goes on for a word after each. A field outside it gives any result.
 /// Returns their values, and a bit for each that is no integer of `bit_count` bits in its usual spelling.
 ///
 /// Only the loads are done one by one. The arithmetic is in loops that the compiler vectorizes.
 #[inline(always)]
 pub fn integers(
     text: &[u8],
-    spans: impl Iterator<Item = Range<usize>>,
+    mut starts: [u32; LANE_COUNT],
+    lens: [u32; LANE_COUNT],
     bit_count: u32,
 ) -> ([i64; LANE_COUNT], u32) {
     const ONES: u64 = u64::MAX / 0xFF;
-    let load = |start: usize| {
-        text.get(start..start + 8).map_or(0, |bytes| u64::from_le_bytes(bytes.try_into().unwrap()))
-    };
-    let (mut starts, mut lens, mut words) = ([0u64; LANE_COUNT], [0u64; LANE_COUNT], [0u64; LANE_COUNT]);
-    for (lane, span) in (0..LANE_COUNT).zip(spans) {
-        (starts[lane], lens[lane], words[lane]) =
-            (span.start as u64, (span.end - span.start) as u64, load(span.start));
-    }
+    let words = load_words(text, &starts);
 
     // The first word has the sign, which becomes a leading zero, and the digits that do not fill a later one.
     let (mut signs, mut faults, mut values) = ([0u64; LANE_COUNT], [0u64; LANE_COUNT], [0u64; LANE_COUNT]);
@@ -42,23 +34,22 @@ pub fn integers(
     let non_digits = |digits: u64| (digits | digits.wrapping_add(ONES * 0x76)) & (ONES * 0x80);
     let mut longest = 0;
     for lane in 0..LANE_COUNT {
-        let (len, is_negative) = (lens[lane], words[lane] as u8 == b'-');
+        let (len, is_negative) = (u64::from(lens[lane]), words[lane] as u8 == b'-');
         let first_len = (len.wrapping_sub(1) & 7) + 1;
         let unsigned = words[lane] ^ if is_negative { u64::from(b'-' ^ b'0') } else { 0 };
         let digits = (unsigned ^ (ONES * 0x30)) << (64 - 8 * first_len);
         signs[lane] = u64::from(is_negative);
         faults[lane] = non_digits(digits) | u64::from(len.wrapping_sub(signs[lane] + 1) >= 19);
         values[lane] = convert(digits & (ONES * 0x0F));
-        starts[lane] += first_len;
-        longest = longest.max(len);
+        starts[lane] = starts[lane].wrapping_add(first_len as u32);
+        longest = longest.max(lens[lane]);
     }
     for done_len in [8, 16].into_iter().take_while(|&done_len| longest > done_len) {
-        for lane in 0..LANE_COUNT {
-            words[lane] = load((starts[lane] + done_len - 8) as usize);
-        }
+        let words = load_words(text, &starts);
         for lane in 0..LANE_COUNT {
             let has_more = lens[lane] > done_len;
             let digits = if has_more { words[lane] ^ (ONES * 0x30) } else { 0 };
+            starts[lane] = starts[lane].wrapping_add(8);
             faults[lane] |= non_digits(digits);
             let shifted = if has_more { values[lane].wrapping_mul(100_000_000) } else { values[lane] };
             values[lane] = shifted.wrapping_add(convert(digits & (ONES * 0x0F)));
@@ -72,6 +63,17 @@ pub fn integers(
         failures |= u32::from(!is_sound) << lane;
     }
     (integers, failures)
+}
+
+#[inline(always)]
+fn load_words(text: &[u8], starts: &[u32; LANE_COUNT]) -> [u64; LANE_COUNT] {
+    let last_start = text.len().checked_sub(8).expect("the text is padded");
+    let mut words = [0; LANE_COUNT];
+    for lane in 0..LANE_COUNT {
+        let bytes = text[last_start.min(starts[lane] as usize)..].first_chunk();
+        words[lane] = bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    }
+    words
 }
 
 /// Digits with an optional sign and point.

@@ -86,7 +86,7 @@ proptest! {
         for field in fields {
             let expected = field.parse().ok().filter(|_| field.trim_start_matches('-').len() <= 19);
             let text = format!("{field}1234567890123456");
-            let (words, failures) = number::integers(text.as_bytes(), std::iter::once(0..field.len()), 64);
+            let (words, failures) = number::integers(text.as_bytes(), [0; _], [field.len() as u32; _], 64);
             prop_assert_eq!(Some(words[0]).filter(|_| failures & 1 == 0), expected);
             prop_assert_eq!(number::float64(field.as_bytes()).map(f64::to_bits), field.parse().ok().map(f64::to_bits));
             prop_assert_eq!(number::float32(field.as_bytes()).map(f32::to_bits), field.parse().ok().map(f32::to_bits));

@@ -185,6 +185,9 @@ impl Batch {
     }
 
     fn push(&mut self, entries: &[&[u8]]) -> Result<()> {
+        // Sorted entries are scattered. Without a branch between the loads, their cache misses overlap.
+        let edges = |entry: &&[u8]| entry.first().unwrap_or(&0) ^ entry.last().unwrap_or(&0);
+        std::hint::black_box(entries.iter().map(edges).fold(0, u8::wrapping_add));
         let start = self.prefixes.len();
         self.prefixes.try_reserve(entries.len())?;
         self.prefixes.push(0);
