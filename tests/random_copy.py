@@ -7,54 +7,10 @@ from random import Random
 # PostgreSQL parses this many lines itself, if they are short.
 PRIMING_LINE_COUNT = 1000
 WORDS = ["", "a", "plain words", "é", "日本語", "𝄞", " ", "x" * 31, "y" * 33, "N", "NULL", ".", "0"]
-AWKWARD = [
-    "\t",
-    "\n",
-    "\r",
-    "\r\n",
-    "\\",
-    "\\N",
-    "\\.",
-    '"',
-    '""',
-    "'",
-    ",",
-    ";",
-    "|",
-    "\\D",
-    "\b\f\v",
-    "\ufeff",
-]
-DEBRIS = [
-    *(
-        b"\n",
-        b"\r",
-        b"\r\n",
-        b"\n\n",
-        b"\t",
-        b",",
-        b'"',
-        b"\\",
-        b"\\\\",
-        b"\0",
-        b"\xff",
-        b"\xc3",
-        b"\xe2\x82",
-    ),
-    *(
-        b"\\.",
-        b"\n\\.\n",
-        b"\r\n\\.\r\n",
-        b"\\.\n",
-        b"\\\n",
-        b"\\101",
-        b"\\x41",
-        b"\\xff",
-        b"\\0",
-        b"\\303\\251",
-    ),
-    *(b"\\x", b"\\q", b"\xef\xbb\xbf", b"\xed\xa0\x80", b"\x81"),
-]
+AWKWARD = [*"\t\n\r\\\"',;|\ufeff", "\r\n", "\\N", "\\.", '""', "\\D", "\b\f\v"]
+DEBRIS = [b"\n", b"\r", b"\r\n", b"\n\n", b"\t", b",", b'"', b"\0", b"\n\\.\n", b"\r\n\\.\r\n", b"\\.\n"]
+DEBRIS += [b"\\" + escape for escape in (b"", b"\\", b".", b"\n", b"101", b"x41", b"xff", b"0", b"x", b"q")]
+DEBRIS += [b"\\303\\251", b"\xff", b"\xc3", b"\xe2\x82", b"\xef\xbb\xbf", b"\xed\xa0\x80", b"\x81"]
 
 
 def digits(random, most):
@@ -316,6 +272,9 @@ def make_case(seed, major):
     rows = [
         list(row) for row in zip(*keys, *(random.choices(pool, k=row_count) for pool in pools), strict=True)
     ]
+    # Long lines make COPY hand over its first rows sooner.
+    for row in rows if types[0] == "text" and random.random() < 0.5 else []:
+        row[len(keys)] = "w" * 200
     late_row = lambda: rows[random.randrange(PRIMING_LINE_COUNT, row_count)]  # noqa: E731
     for _ in range(random.choice([0, 0, 3, 200])):
         late_row()[random.randrange(len(keys), len(names))] = dialect.null

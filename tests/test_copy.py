@@ -115,9 +115,11 @@ def test_table_in_a_new_connection(twins, name):
     check_tables(twins)
 
 
-def test_rows_keep_their_order(twins):
+@pytest.mark.parametrize("width", [1, 500])
+def test_rows_keep_their_order(twins, width):
     twins.run("SET pgcolumnar.stripe_row_limit = 2000", TABLE)
-    data = b"".join(lines(k, k + 500) + b"0\t\\101\t1\n" for k in range(0, 9000, 500))
+    template = "{k}\t" + "v" * width + "\t1\n"
+    data = b"".join(lines(k, k + 900, template) + b"0\t\\101\t1\n" for k in range(0, 9000, 900))
     assert compare_copy(twins, "COPY t FROM {source}", data).native_line_count > 8000
     keys = twins.columnar.execute("SELECT k FROM t ORDER BY ctid").fetchall()
     assert [k for (k,) in keys] == [int(line.split()[0]) for line in data.splitlines()]
@@ -170,6 +172,16 @@ def test_on_error(twins, installation):
     )
     assert (len(copied.notices), compare_rows(twins)) == (27, 9100)
     assert copied.native_line_count > 8000
+
+
+def test_an_error_after_a_skipped_row(twins, installation):
+    if installation.major < 17:
+        pytest.skip("needs ON_ERROR")
+    twins.run(TABLE)
+    for gap in 0, 5:
+        for bad in b"\\N\ta\t1\n", b"1\ta\t1\t1\n":
+            data = around(b"x\ta\t1\n" + lines(0, gap) + bad)
+            assert compare_copy(twins, "COPY t FROM {source} (ON_ERROR ignore)", data).error
 
 
 def test_serializable(twins):

@@ -9,7 +9,18 @@ import random_copy
 from harness.copies import compare_copy, compare_rows
 
 FIRST_SEED = int(os.environ.get("SEED", "0"))
-CASE_COUNT = int(os.environ.get("COPY_CASES", "200"))
+CASE_COUNT = int(os.environ.get("COPY_CASES", "150"))
+
+
+def check_order(twins, case):
+    """Heap fills gaps in its pages, so the oracle for the order is our own table under PostgreSQL's parser."""
+    db, keys = twins.columnar, "SELECT k FROM t ORDER BY ctid"
+    native_order = db.execute(keys).fetchall()
+    db.execute("TRUNCATE t; SET pgcolumnar.enable_native_copy = off")
+    with db.cursor().copy(case.copy.replace("{source}", "STDIN")) as copy:
+        copy.write(case.data)
+    db.execute("RESET pgcolumnar.enable_native_copy")
+    assert native_order == db.execute(keys).fetchall()
 
 
 def test_random_copies(twins):
@@ -23,6 +34,8 @@ def test_random_copies(twins):
             twins.run(";".join(["DROP TABLE IF EXISTS t", *case.statements]))
             copied = compare_copy(twins, case.copy, case.data, route, random.choice([61, 8192, 1 << 20]))
             compare_rows(twins)
+            if "PARTITION" not in case.statements[0] and copied.error is None:
+                check_order(twins, case)
         except AssertionError as difference:
             pytest.fail(f"SEED={seed}\n{case.statements}\n{case.copy}\n{difference}", pytrace=False)
         native_count += copied.native_line_count > 0

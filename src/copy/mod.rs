@@ -25,6 +25,8 @@ use crate::storage::table::fail_to_buffer;
 const CHUNK_SIZE: usize = 512 << 10;
 /// A longer line is left to PostgreSQL.
 const LINE_SIZE_LIMIT: usize = 16 << 20;
+/// Bounds the chunks in progress where long lines make them large.
+const READ_AHEAD_LIMIT: usize = 64 << 20;
 /// A COPY that inserts row by row is left alone for so long, since a short one would gain nothing.
 const LEAST_LINE_COUNT: u64 = 1000;
 const LEAST_BYTE_COUNT: usize = BUFFER_SIZE - 1;
@@ -53,6 +55,7 @@ pub unsafe fn take_over(cid: u32, options: InsertOptions, is_batch: bool) {
             parser: Arc::new(parser),
             input: Input::take_from(state),
             jobs: Jobs::new(),
+            job_bytes: 0,
             spent: Vec::new(),
             chunk_size: BUFFER_SIZE,
             chunk: Vec::new(),
@@ -72,6 +75,8 @@ struct Reader {
     parser: Arc<Parser>,
     input: Input,
     jobs: Jobs<Parsed>,
+    /// The size of their text.
+    job_bytes: usize,
     /// The columns of earlier batches, for their memory.
     spent: Vec<Vec<InputColumn>>,
     /// How much text to gather for the next job.
@@ -94,6 +99,7 @@ impl Reader {
         }
         self.chunk_size = CHUNK_SIZE.min(2 * self.chunk_size);
         let (mut chunk, parser) = (self.input.take_text(len, self.chunk_size), self.parser.clone());
+        self.job_bytes += len;
         let spent = self.spent.pop().unwrap_or_default();
         self.jobs.push(move || {
             let parsed = parser.parse(&mut chunk, spent);
@@ -116,10 +122,15 @@ impl Reader {
     /// Waits for input only once all that has arrived is loaded, as PostgreSQL's own parser does.
     fn next_parsed(&mut self) -> Option<Parsed> {
         loop {
-            while !self.jobs.is_full() && self.can_read() && self.input.is_ready(0) {
+            while !self.jobs.is_full()
+                && self.job_bytes < READ_AHEAD_LIMIT
+                && self.can_read()
+                && self.input.is_ready(0)
+            {
                 self.read();
             }
             if let Some(parsed) = self.jobs.pop() {
+                self.job_bytes -= parsed.0.len();
                 return Some(parsed);
             }
             let crew = Crew::get();
@@ -153,7 +164,9 @@ impl Reader {
 
 impl Source for Reader {
     fn next_batch(&mut self, spent: Batch) -> Option<Batch> {
-        self.spent.push(spent.columns);
+        if self.chunk.len() <= 2 * CHUNK_SIZE {
+            self.spent.push(spent.columns);
+        }
         let (mut chunk, lines) = (std::mem::take(&mut self.chunk), std::mem::take(&mut self.lines));
         self.lines_before += lines.count_before(lines.row_count());
         self.point_at_next_line();

@@ -178,7 +178,7 @@ impl Feed {
             }
         }
         // The next rows may go to the table as columns, and must not overtake this one.
-        if self.target.is_taking_columns() {
+        if self.target.may_take_columns() {
             state.line_buf.len = FLUSHING_LINE_LENGTH;
         }
         Some(true)

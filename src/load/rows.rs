@@ -108,9 +108,8 @@ impl Target {
                 .any(|index| self.attributes[index].attnotnull && is_always_null(index))
     }
 
-    /// A few rows are better off in the table's tail.
-    pub fn is_taking_columns(&self) -> bool {
-        self.column_store.is_some() && self.seen_row_count > LARGE_ROW_COUNT
+    pub fn may_take_columns(&self) -> bool {
+        self.column_store.is_some()
     }
 
     /// Prepares for the rows of the next batch.
@@ -152,9 +151,14 @@ impl Target {
         let first = *row;
         let later_odd_rows = &batch.odd_rows[batch.odd_rows.partition_point(|&odd| (odd as usize) < first)..];
         let next_odd_row = later_odd_rows.first().map_or(batch.row_count, |&odd| odd as usize);
+        if first < next_odd_row {
+            // COPY leaves these for the next sound row to clear when `ON_ERROR` skips one.
+            (self.state.cur_attname, self.state.cur_attval) = (null(), null());
+        }
         // SAFETY: by the caller's promise.
         unsafe {
-            if let Some(table) = self.column_store.filter(|_| self.is_taking_columns()) {
+            // A few rows are better off in the table's tail.
+            if let Some(table) = self.column_store.filter(|_| self.seen_row_count > LARGE_ROW_COUNT) {
                 if self.first_null_violation < first {
                     self.find_null_violation(batch, first);
                 }
