@@ -214,7 +214,7 @@ def make_table(random, types):
         statements += [
             "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (MINVALUE) TO (1200)",
             f"CREATE TABLE t2 PARTITION OF t FOR VALUES FROM (1200) TO (1300) {'USING heap' * chance(0.5)}",
-            f"CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (1300) TO ({1900 if chance(0.2) else 'MAXVALUE'})",
+            f"CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (1300) TO ({1900 if chance(0.2) else 9999})",
         ]
     if chance(0.12):
         statements.append("CREATE UNIQUE INDEX ON t (k)")

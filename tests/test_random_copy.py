@@ -13,7 +13,7 @@ CASE_COUNT = int(os.environ.get("COPY_CASES", "150"))
 
 
 def check_order(twins, case):
-    """Heap fills gaps in its pages, so the oracle for the order is our own table under PostgreSQL's parser."""
+    """Heap fills gaps in its pages, so the oracle is our own table under PostgreSQL's parser."""
     db, keys = twins.columnar, "SELECT k FROM t ORDER BY ctid"
     native_order = db.execute(keys).fetchall()
     db.execute("TRUNCATE t; SET pgcolumnar.enable_native_copy = off")
