@@ -32,8 +32,8 @@ pub fn may_execute(function: Oid) -> bool {
 /// Whether `split_part` counts negative fields from the end rather than refusing them.
 pub const SPLIT_PART_COUNTS_BACKWARDS: bool = cfg!(pg_since = "14");
 
-/// Whether the sample variance of a single `numeric` is NULL even if that is NaN, as the engine has it.
-pub const LONE_NAN_HAS_NO_VARIANCE: bool = cfg!(pg_since = "14");
+/// Whether the sample variance of a single `numeric` NaN is NaN rather than NULL.
+pub const VARIANCE_KEEPS_LONE_NAN: bool = cfg!(not(pg_since = "14"));
 
 /// Whether a whole power of a `numeric` gets 16 significant digits rather than 16 decimals.
 pub const POWER_SCALE_FOLLOWS_SIZE: bool = cfg!(pg_since = "16");

@@ -251,12 +251,7 @@ pub unsafe fn pin_if_in(relation: Relation, block: u32, guess: pg_sys::Buffer) -
                 };
                 let is_likely = (&raw const (*descriptor).tag.blockNum).read_volatile() == block
                     && state >> pg_sys::BUF_USAGECOUNT_SHIFT & 0xF >= LEAST_USAGE_COUNT;
-                is_likely
-                    && cfg_select! {
-                        pg_since = "16" => pg_sys::ReadRecentBuffer((*relation).rd_locator, ForkNumber::MAIN_FORKNUM, block, guess),
-                        pg_since = "14" => pg_sys::ReadRecentBuffer((*relation).rd_node, ForkNumber::MAIN_FORKNUM, block, guess),
-                        _ => false,
-                    }
+                is_likely && pin_recent(relation, block, guess)
             }
     };
     if is_pinned {
@@ -264,6 +259,18 @@ pub unsafe fn pin_if_in(relation: Relation, block: u32, guess: pg_sys::Buffer) -
         count!(relation, blocks_hit, t_blocks_hit, 1);
     }
     is_pinned
+}
+
+/// 13 cannot pin a buffer by its number.
+#[inline]
+unsafe fn pin_recent(_relation: Relation, _block: u32, _buffer: pg_sys::Buffer) -> bool {
+    cfg_select! {
+        // SAFETY: see the module.
+        pg_since = "16" => unsafe { pg_sys::ReadRecentBuffer((*_relation).rd_locator, ForkNumber::MAIN_FORKNUM, _block, _buffer) },
+        // SAFETY: see the module.
+        pg_since = "14" => unsafe { pg_sys::ReadRecentBuffer((*_relation).rd_node, ForkNumber::MAIN_FORKNUM, _block, _buffer) },
+        _ => false,
+    }
 }
 
 pub unsafe fn count_scan(relation: Relation) {

@@ -96,6 +96,7 @@ impl AggregateCall {
         let [order, distinct] = [call.aggorder, call.aggdistinct]
             .map(|clauses| unsafe { items::<SortGroupClause>(clauses).first().map(|&clause| &*clause) });
         let plain = |function| Self::plain(function, argument);
+        let keeps_lone_nan = crate::compat::expr::VARIANCE_KEEPS_LONE_NAN;
         let mut native = match (name, order) {
             (b"count", None) => plain(Count),
             (b"sum", None) => plain(Sum),
@@ -104,16 +105,12 @@ impl AggregateCall {
             (b"bool_or", None) => plain(Max),
             (b"min", None) => Self::extreme(Min, argument?, call.inputcollid)?,
             (b"max", None) => Self::extreme(Max, argument?, call.inputcollid)?,
-            (b"var_samp" | b"variance" | b"stddev_samp" | b"stddev", _)
-                if !crate::compat::expr::LONE_NAN_HAS_NO_VARIANCE
-                    && argument?.type_oid() == pg_sys::NUMERICOID =>
-            {
-                return None;
+            (b"var_pop", None) => plain(Variance { is_sample: false, keeps_lone_nan }),
+            (b"var_samp" | b"variance", None) => plain(Variance { is_sample: true, keeps_lone_nan }),
+            (b"stddev_pop", None) => plain(StandardDeviation { is_sample: false, keeps_lone_nan }),
+            (b"stddev_samp" | b"stddev", None) => {
+                plain(StandardDeviation { is_sample: true, keeps_lone_nan })
             }
-            (b"var_pop", None) => plain(Variance { is_sample: false }),
-            (b"var_samp" | b"variance", None) => plain(Variance { is_sample: true }),
-            (b"stddev_pop", None) => plain(StandardDeviation { is_sample: false }),
-            (b"stddev_samp" | b"stddev", None) => plain(StandardDeviation { is_sample: true }),
             (b"percentile_cont", Some(order)) => Self::percentile(call, argument?, order, true)?,
             (b"percentile_disc", Some(order)) => Self::percentile(call, argument?, order, false)?,
             _ => return None,

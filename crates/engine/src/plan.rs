@@ -137,9 +137,12 @@ pub enum AggregateFunction {
     AnyValue,
     Variance {
         is_sample: bool,
+        /// Whether a sample of one `numeric` NaN gives NaN, where any other sample of one gives NULL.
+        keeps_lone_nan: bool,
     },
     StandardDeviation {
         is_sample: bool,
+        keeps_lone_nan: bool,
     },
     /// `percentile_cont` and `percentile_disc`, with a fraction from 0 to 1. Groups spill, but the values
     /// of any one group must fit in memory.

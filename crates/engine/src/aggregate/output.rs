@@ -67,13 +67,18 @@ impl Finisher {
         };
         let mut counts = vec![0; groups.len()];
         self.value_counts(states, groups, &mut counts);
-        let least_count = match self.function {
-            AggregateFunction::Variance { is_sample }
-            | AggregateFunction::StandardDeviation { is_sample } => 1 + i64::from(is_sample),
-            _ => 1,
+        let (least_count, keeps_lone_nan) = match self.function {
+            AggregateFunction::Variance { is_sample, keeps_lone_nan }
+            | AggregateFunction::StandardDeviation { is_sample, keeps_lone_nan } => {
+                (1 + i64::from(is_sample), keeps_lone_nan)
+            }
+            _ => (1, false),
         };
         let all = Bitmap::first(groups.len());
-        let rows = all.filter(|row| counts[row] >= least_count);
+        let mut rows = all.filter(|row| counts[row] >= least_count);
+        if let (true, State::DecimalSum(sum)) = (keeps_lone_nan, state) {
+            rows |= all.filter(|row| counts[row] == 1 && sum.big(groups[row] as usize) == BigNumeric::NaN);
+        }
         into.start_values(self.result_type);
         match state {
             State::IntegerSum(words) | State::Least(words) | State::Greatest(words)
@@ -177,8 +182,8 @@ impl Finisher {
             (AggregateFunction::Average, Some((digits, scale))) => {
                 BigNumeric::divide_narrow(digits, scale, count)
             }
-            (AggregateFunction::Variance { is_sample }, Some(sum)) => narrow_variance(sum, is_sample),
-            (AggregateFunction::StandardDeviation { is_sample }, Some(sum)) => {
+            (AggregateFunction::Variance { is_sample, .. }, Some(sum)) => narrow_variance(sum, is_sample),
+            (AggregateFunction::StandardDeviation { is_sample, .. }, Some(sum)) => {
                 narrow_variance(sum, is_sample)
                     .and_then(|(digits, scale)| BigNumeric::square_root_narrow(digits, scale))
             }
@@ -200,8 +205,8 @@ impl Finisher {
         };
         let result = match self.function {
             AggregateFunction::Average => sum.divide(count),
-            AggregateFunction::Variance { is_sample } => variance(is_sample),
-            AggregateFunction::StandardDeviation { is_sample } => variance(is_sample).square_root(),
+            AggregateFunction::Variance { is_sample, .. } => variance(is_sample),
+            AggregateFunction::StandardDeviation { is_sample, .. } => variance(is_sample).square_root(),
             _ => sum,
         };
         result.write(into)
