@@ -51,10 +51,13 @@ pub unsafe fn mutate_children(
 ) -> *mut pg_sys::Node {
     // SAFETY: as the caller promises. Older headers declare the callback without its parameters.
     unsafe {
-        #[cfg(not(pg_since = "16"))]
-        let mutator =
-            std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut pg_sys::Node>(mutator);
-        pg_sys::expression_tree_mutator(node, Some(mutator), context)
+        cfg_select! {
+            pg_since = "16" => pg_sys::expression_tree_mutator_impl(node, Some(mutator), context),
+            _ => {
+                type Untyped = unsafe extern "C-unwind" fn() -> *mut pg_sys::Node;
+                pg_sys::expression_tree_mutator(node, Some(std::mem::transmute::<Mutator, Untyped>(mutator)), context)
+            }
+        }
     }
 }
 

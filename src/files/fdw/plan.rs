@@ -69,7 +69,7 @@ pub unsafe fn attribute_numbers(rel: *mut RelOptInfo) -> Vec<i16> {
             part.visit(&mut |part| {
                 numbers.extend(
                     part.cast::<pg_sys::Var>()
-                        .filter(|var| var.varno as u32 == (*rel).relid)
+                        .filter(|var| crate::compat::join::relation_number(var) == i64::from((*rel).relid))
                         .map(|var| var.varattno),
                 );
                 true
