@@ -156,11 +156,8 @@ impl Fuser {
         let mut chains: Vec<(Expression, Vec<PlanNode>)> = Vec::new();
         let mut streams = Vec::new();
         for member in members {
-            if member.kind() != Some(StepKind::Scan)
-                || !member.is_fusable()
-                || member.reads_files()
-                || self.is_instrumented()
-            {
+            let is_scan = member.kind() == Some(StepKind::Scan) && !member.plan().parallel_aware;
+            if !is_scan || member.reads_files() || self.is_instrumented() {
                 streams.push(self.output_of(member));
                 continue;
             }
@@ -168,7 +165,8 @@ impl Fuser {
             let shape = shape_of(member);
             match chains.iter_mut().find(|(known, _)| *known == shape) {
                 Some((_, chain)) => chain.push(member),
-                None => chains.push((shape, vec![member])),
+                None if member.is_fusable() => chains.push((shape, vec![member])),
+                None => streams.push(self.output_of(member)),
             }
         }
         streams.extend(chains.iter().map(|(_, chain)| self.tables(chain)));
