@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ SEARCH_PATHS = {"columnar": "public", "mixed": "heap,public"}
 TIME_LIMIT = "15s"
 
 
-def load(cluster: Cluster, duck_file: Path, directory: Path) -> None:
+def load(cluster: Cluster, duck_file: Path, files: Iterable[tuple[str, Path]]) -> None:
     schema, partial_file = (HERE / "tables.sql").read_text(), duck_file.with_suffix(".partial")
     partial_file.unlink(missing_ok=True)
     settings = {"default_table_access_method": "pgcolumnar"}
@@ -33,11 +34,9 @@ def load(cluster: Cluster, duck_file: Path, directory: Path) -> None:
         ours.execute("DROP SCHEMA IF EXISTS heap CASCADE; CREATE SCHEMA heap")
         ours.execute(f"DROP TABLE IF EXISTS {', '.join(DIMENSION_TABLES + FACT_TABLES)} CASCADE; {schema}")
         duck.execute(f"SET enable_progress_bar = false; {schema}")
-        for name in DIMENSION_TABLES + FACT_TABLES:
-            for file in sorted(directory.glob(f"{name}.*.tbl")):
-                duck.execute(f"COPY {name} FROM {quote(str(file))} (FORMAT csv, DELIMITER '|', HEADER false)")
-                ours.execute(f"COPY {name} FROM {quote(str(file))} (DELIMITER '|')")
-                file.unlink()
+        for name, file in files:
+            duck.execute(f"COPY {name} FROM {quote(str(file))} (FORMAT csv, DELIMITER '|', HEADER false)")
+            ours.execute(f"COPY {name} FROM {quote(str(file))} (DELIMITER '|')")
         for name in DIMENSION_TABLES:
             ours.execute(f"CREATE TABLE heap.{name} (LIKE {name}) USING heap")
             ours.execute(f"INSERT INTO heap.{name} TABLE {name}")
@@ -129,18 +128,17 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     cluster = Cluster.persistent(Installation.build("release"), f"tpch{options.scale:g}")
-    cluster.launch(SERVER_SETTINGS)
+    cluster.launch(SERVER_SETTINGS | {"max_wal_size": "1GB"})
     try:
         duck_file = cluster.directory / "rows.duckdb"
         if not options.keep:
             duck_file.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory(dir=cluster.directory) as scratch:
             os.chmod(scratch, 0o755)  # The server may run as another user.
-            workload.generate(Path(scratch), None if duck_file.exists() else options.scale)
             suites = [workload.official_queries(Path(scratch), options.scale), workload.other_queries()]
             if not duck_file.exists():
                 say("loading")
-                load(cluster, duck_file, Path(scratch))
+                load(cluster, duck_file, workload.row_files(Path(scratch), options.scale))
         connections = {
             layout: cluster.connect(
                 settings={"search_path": SEARCH_PATHS[layout], "statement_timeout": TIME_LIMIT}

@@ -3,7 +3,7 @@
 import math
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -63,20 +63,19 @@ class Query:
     answer: Rows | None = None
 
 
-def generate(directory: Path, scale: float | None) -> None:
-    """Write the templates and the answers, and with a scale factor the rows."""
+def _generate(*arguments: object) -> None:
     manifest, target = HERE / "generator/Cargo.toml", cache_directory() / "tpch-generator"
-    command: list[str | Path] = [
-        "cargo",
-        "run",
-        "--quiet",
-        "--release",
-        "--locked",
-        "--manifest-path",
-        manifest,
-    ]
-    command += ["--target-dir", target, "--", directory, *([str(scale)] if scale else [])]
-    subprocess.run(command, check=True)
+    options = ["--quiet", "--release", "--locked", f"--manifest-path={manifest}", f"--target-dir={target}"]
+    subprocess.run(["cargo", "run", *options, "--", *map(str, arguments)], check=True)
+
+
+def row_files(directory: Path, scale: float) -> Iterator[tuple[str, Path]]:
+    """Tables and files of their rows, of which about a gigabyte exists at a time."""
+    for share in range(math.ceil(scale)):
+        _generate(directory, scale, share, math.ceil(scale))
+        for file in sorted(directory.glob("*.tbl")):
+            yield file.name.split(".")[0], file
+            file.unlink()
 
 
 def official_query(directory: Path, number: int, scale: float) -> Query:
@@ -94,6 +93,7 @@ def official_query(directory: Path, number: int, scale: float) -> Query:
 
 
 def official_queries(directory: Path, scale: float) -> dict[str, Query]:
+    _generate(directory)
     return {f"Q{number}": official_query(directory, number, scale) for number in PARAMETERS}
 
 

@@ -14,13 +14,19 @@ pub struct JoinFilter {
     /// Over the operator's columns. It cannot fail.
     pub key: Expr,
     pub set: Arc<KeySet>,
+    /// Whether the rows of use are instead those whose key is not in the set, which is then exact, or is NULL.
+    pub is_negated: bool,
     /// Whether an expression that can fail lies between the operator and the join.
     pub is_below_failure: bool,
 }
 
 impl JoinFilter {
     pub fn condition(&self) -> Expr {
-        Expr::boolean(Operator::Member(self.set.clone()), vec![self.key.clone()])
+        let is_member = Expr::boolean(Operator::Member(self.set.clone()), vec![self.key.clone()]);
+        if !self.is_negated {
+            return is_member;
+        }
+        Expr::boolean(Operator::Not, vec![Expr::boolean(Operator::IsTrue, vec![is_member])])
     }
 
     /// The filter for the input of an operator that evaluates `expressions`, and whose columns are `outputs`.
@@ -43,7 +49,12 @@ impl JoinFilter {
                 Expr::column(column, ty)
             })
         });
-        (is_known && !key.can_fail()).then(|| Self { key, set: self.set.clone(), is_below_failure })
+        (is_known && !key.can_fail()).then(|| Self {
+            key,
+            set: self.set.clone(),
+            is_negated: self.is_negated,
+            is_below_failure,
+        })
     }
 
     /// Whether rows may also be dropped by other evidence than the condition, which would leave the groups of

@@ -6,6 +6,7 @@ use std::fmt;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u32x16};
+use zerocopy::IntoBytes;
 
 use super::coding::{Coding, KeyReader};
 use crate::cpu::vectorized;
@@ -42,27 +43,27 @@ impl KeySet {
     /// The rows whose codes are in the set.
     pub(super) fn test(&self, codes: &[u32]) -> Bitmap {
         let (mut hits, absent) = (Bitmap::EMPTY, self.coding.code_count());
-        if self.is_full()
-            || !dispatch!(Level::new(), simd => test_clustered(simd, &self.bits, codes, &mut hits))
+        if !self.is_full()
+            && dispatch!(Level::new(), simd => test_clustered(simd, &self.bits, codes, &mut hits))
         {
-            let mut flags = [0u8; BATCH_ROWS];
-            if !self.is_full() {
-                test_each(&self.bits, codes, &mut flags);
-            }
-            vectorized(
-                #[inline(always)]
-                || {
-                    if self.is_full() {
-                        flags
-                            .iter_mut()
-                            .zip(codes)
-                            .for_each(|(flag, &code)| *flag = u8::from(code != absent));
-                    }
-                    hits = Bitmap::of_flags(&flags);
-                },
-            );
+            return hits;
         }
-        hits
+        let mut flags = [0u8; BATCH_ROWS];
+        if !self.is_full() {
+            fetch_bytes(&self.bits, codes, &mut flags);
+        }
+        vectorized(
+            #[inline(always)]
+            || {
+                let pairs = flags.iter_mut().zip(codes);
+                if self.is_full() {
+                    pairs.for_each(|(flag, &code)| *flag = u8::from(code != absent));
+                } else {
+                    pairs.for_each(|(flag, &code)| *flag = (u32::from(*flag) >> (code % 8) & 1) as u8);
+                }
+                Bitmap::of_flags(&flags)
+            },
+        )
     }
 
     /// Those of `rows` whose key may be in the set.
@@ -99,12 +100,15 @@ impl KeySet {
     }
 }
 
-/// Not vectorized, since gather instructions took 0.56 ns a row where this loop takes 0.32.
+/// The byte that has each code's bit. Not vectorized, since gather instructions took nearly twice as long.
 #[inline(never)]
-fn test_each(bits: &[u64], codes: &[u32], flags: &mut [u8]) {
-    for (flag, &code) in flags.iter_mut().zip(codes) {
-        *flag = u8::from(bits[code as usize / 64] & 1 << (code % 64) != 0);
+fn fetch_bytes(bits: &[u64], codes: &[u32], into: &mut [u8; BATCH_ROWS]) {
+    let (bytes, (blocks, rest)) = (bits.as_bytes(), codes.as_chunks::<8>());
+    let byte = |code: u32| bytes[(code as usize / 8) ^ if cfg!(target_endian = "big") { 7 } else { 0 }];
+    for (into, codes) in into.as_chunks_mut::<8>().0.iter_mut().zip(blocks) {
+        into.iter_mut().zip(codes).for_each(|(into, &code)| *into = byte(code));
     }
+    into[blocks.len() * 8..].iter_mut().zip(rest).for_each(|(into, &code)| *into = byte(code));
 }
 
 /// Tests each block of codes with one load if they lie just after its first, as those of a clustered key do.

@@ -130,15 +130,23 @@ impl JoinOperator {
             if !fits {
                 part = self.cut_slice(part, most_bytes)?;
             }
-            let wants_filters = matches!(part.probe, ProbeRows::Input(_))
-                && !shape.kind.keeps_unmatched(Side::Probe)
+            let may_filter = matches!(part.probe, ProbeRows::Input(_))
                 && shape.kind != JoinKind::NotIn(Side::Build)
                 && context.state.options.enable_qual_pushdown;
-            let table = self.make_table(part.build.blocks, wants_filters, most_bytes, context)?;
+            let is_negated = shape.kind.keeps_unmatched(Side::Probe);
+            let table = self.make_table(part.build.blocks, may_filter && !is_negated, most_bytes, context)?;
+            // An anti join has no use for the rows that are sure to match.
+            let is_sure =
+                shape.probe.keys.len() == 1 && !shape.kind.outputs_pairs() && table.needs_only_bits(&shape);
+            let sets = if may_filter && is_negated && is_sure {
+                std::slice::from_ref(&table.set)
+            } else {
+                &table.filter_sets
+            };
             let mut probe = self.reader(part.probe);
-            for (&key, set) in shape.probe.keys.iter().zip(&table.filter_sets) {
+            for (&key, set) in shape.probe.keys.iter().zip(sets) {
                 let key = Expr::column(key, shape.probe.types[key]);
-                probe.restrict(&JoinFilter { key, set: set.clone(), is_below_failure: false });
+                probe.restrict(&JoinFilter { key, set: set.clone(), is_negated, is_below_failure: false });
             }
             let (earlier_matches, drops_null_keys) = (part.earlier_matches, self.drops_null_keys);
             return Ok(Some((

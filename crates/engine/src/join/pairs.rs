@@ -30,6 +30,14 @@ impl Pairs {
         self.probe_rows().iter().copied().zip(self.build_rows().iter().copied())
     }
 
+    pub fn fill(&mut self, pairs: impl IntoIterator<Item = (u16, u32)>) {
+        self.len = 0;
+        for pair in pairs {
+            (self.probe_rows[self.len], self.build_rows[self.len]) = pair;
+            self.len += 1;
+        }
+    }
+
     /// `keeps` gets a pair's position, its probe row and its build row.
     #[inline(always)]
     pub fn retain(&mut self, mut keeps: impl FnMut(usize, usize, usize) -> bool) {

@@ -12,10 +12,12 @@ use crate::error::{Error, Result};
 use crate::expr::{self, Evaluator, Expr};
 use crate::operator::{Consumer, Context, NoHost, Sink};
 use crate::plan::{JoinKind, Side};
-use crate::vector::{BATCH_ROWS, Bitmap, EvalError, Value, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, EvalError, Form, Value, Vector};
 
 /// A join that has put out so many more rows than it took lets the sink spill before it goes on.
 const ROWS_BETWEEN_PAUSES: usize = 64 * BATCH_ROWS;
+/// A value is copied for each pair that it is in, so a batch of wide values has fewer pairs.
+const MOST_BATCH_BYTES: usize = 4 << 20;
 
 /// What all threads share while one table is probed.
 pub struct Pass {
@@ -38,6 +40,9 @@ pub struct Prober {
     pairs: Box<Pairs>,
     /// Whether `pairs` have yet to be looked at.
     has_pairs: bool,
+    /// The most pairs for one batch, and those that were too many, the last first.
+    pair_limit: usize,
+    backlog: Vec<(u16, u32)>,
     /// When pulled: pairs that go one at a time, the last first, because the host is needed for some.
     postponed: Vec<(u16, u32)>,
     is_pulled: bool,
@@ -58,6 +63,8 @@ impl Prober {
             candidates: Candidates::default(),
             pairs: Pairs::new(),
             has_pairs: false,
+            pair_limit: BATCH_ROWS,
+            backlog: Vec::new(),
             postponed: Vec::new(),
             is_pulled,
             matched: Bitmap::EMPTY,
@@ -100,6 +107,7 @@ impl Prober {
             table.rank(&mut pairs.build_rows[..pairs.len]);
         }
         self.has_pairs = true;
+        self.pair_limit = (MOST_BATCH_BYTES / widest_pair(&self.pass, columns, &hits)?.max(1)).max(1);
         if table.has_duplicates() {
             let is_settled_by_one =
                 !kind.outputs_pairs() && (kind.outputs(Side::Probe) || self.conditions.is_empty());
@@ -115,15 +123,21 @@ impl Prober {
             host.check_stop()?;
             let postponed = self.postponed.pop();
             if let Some((probe_row, build_row)) = postponed {
-                (self.pairs.probe_rows[0], self.pairs.build_rows[0]) = (probe_row, build_row);
-                self.pairs.len =
-                    usize::from(kind.outputs_pairs() || !self.matched.contains(probe_row.into()));
+                let is_open = kind.outputs_pairs() || !self.matched.contains(probe_row.into());
+                self.pairs.fill(is_open.then_some((probe_row, build_row)));
+            } else if !self.backlog.is_empty() {
+                self.pairs
+                    .fill(self.backlog.drain(self.backlog.len().saturating_sub(self.pair_limit)..).rev());
             } else if !std::mem::take(&mut self.has_pairs) {
                 let settled = if kind.outputs_pairs() { &Bitmap::EMPTY } else { &self.matched };
                 self.candidates.deal(settled, &mut self.pairs);
                 if self.pairs.len == 0 {
                     return self.put_out_alone(columns, true);
                 }
+            }
+            if self.pairs.len > self.pair_limit {
+                self.backlog.extend(self.pairs.iter().rev().take(self.pairs.len - self.pair_limit));
+                self.pairs.len = self.pair_limit;
             }
             self.compare_keys(columns)?;
             let is_speculative = self.is_pulled && postponed.is_none();
@@ -257,6 +271,25 @@ impl Prober {
         }
         Ok((row_count > 0).then_some(row_count))
     }
+}
+
+/// The most bytes of strings that one pair repeats of those that others have too.
+fn widest_pair(pass: &Pass, columns: &[Vector], rows: &Bitmap) -> Result<usize> {
+    let Pass { shape, table, .. } = pass;
+    let longest =
+        |dictionary: Option<&Arc<Dictionary>>| dictionary.map_or(Ok(0), |entries| entries.longest_bytes());
+    let outputs = shape.outputs.iter().filter(|_| shape.kind.outputs_pairs());
+    let widths = shape.condition_inputs.iter().chain(outputs).map(|&(_, source)| match source {
+        Source::Build(from) => longest(table.column(from).dictionary.as_ref()),
+        Source::Probe(_) if !table.has_duplicates() => Ok(0),
+        Source::Probe(from) if columns[from].form() == Form::Bytes => Ok((*rows - *columns[from].nulls())
+            .iter()
+            .map(|row| columns[from].bytes(row).len())
+            .max()
+            .unwrap_or(0)),
+        Source::Probe(from) => longest(columns[from].dictionary()),
+    });
+    Ok(widths.sum::<std::result::Result<usize, _>>()?)
 }
 
 fn fetch(

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use pgcolumnar_format::{Bounds, ColumnHead};
 
 use super::ScanPlan;
-use super::morsel::{Group, Morsel, Step};
+use super::morsel::{Morsel, Step};
 use super::packed::Packed;
 use super::predicate::Predicate;
 use super::prune::{Evidence, Judge, Judgement, Verdict};
@@ -22,6 +22,9 @@ use crate::vector::float_rank;
 
 /// How many stripes are compared at a time to find the most promising for a top-N.
 const LOOK_AHEAD_STRIPES: usize = 1024;
+/// With fewer survivors than that, their strings may be fetched without their dictionaries.
+const MOST_ROWS_PER_SURVIVOR: usize = 128;
+const STRIPES_PER_TRIAL: usize = 15;
 
 /// What a scan keeps between runs of the scheduler.
 #[derive(Default)]
@@ -37,6 +40,9 @@ pub struct Input {
     /// Of the groups that were given to workers to filter, how many there were and how many survived.
     filtered_group_count: usize,
     surviving_group_count: usize,
+    /// For so many stripes, filters on stored values are expected to spare no reading. They are then left to
+    /// the workers, as only one thread can read.
+    unsparing_stripes_left: usize,
 }
 
 pub struct ScanFeeder<'a> {
@@ -46,6 +52,7 @@ pub struct ScanFeeder<'a> {
     sink: Option<&'a dyn Sink>,
     summary_needs: Option<Vec<(usize, Need)>>,
     morsels_left: usize,
+    has_helpers: bool,
 }
 
 impl<'a> ScanFeeder<'a> {
@@ -57,7 +64,7 @@ impl<'a> ScanFeeder<'a> {
     ) -> Self {
         let summary_needs =
             sink.filter(|_| plan.options.enable_compressed_execution).and_then(Sink::summary_needs);
-        Self { plan, input, sink, summary_needs, morsels_left: morsel_count }
+        Self { plan, input, sink, summary_needs, morsels_left: morsel_count, has_helpers: false }
     }
 
     fn next_piece(&mut self, context: &mut Context<'_>) -> Result<Option<Piece>> {
@@ -143,8 +150,21 @@ impl<'a> ScanFeeder<'a> {
             self.load_rest(&mut morsel, source)?;
         }
         let group_count = morsel.groups.len();
-        for (packed, step) in &filters {
-            filter_packed(&mut morsel, packed, step, source)?;
+        if self.input.unsparing_stripes_left > 0
+            && self.has_helpers
+            && morsel.threshold.is_none()
+            && !filters.is_empty()
+        {
+            self.input.unsparing_stripes_left -= 1;
+            filters.iter().try_for_each(|(packed, step)| load_packed(&mut morsel, packed, step, source))?;
+            morsel.packed_steps = filters;
+        } else if !filters.is_empty() && group_count > 0 {
+            filters.iter().try_for_each(|(packed, step)| filter_packed(&mut morsel, packed, step, source))?;
+            let spares_no_read = morsel.groups.len() == group_count
+                && morsel.selected_count() * MOST_ROWS_PER_SURVIVOR >= source.stripe.row_count();
+            if spares_no_read && self.sink.is_some() && self.summary_needs.is_none() {
+                self.input.unsparing_stripes_left = STRIPES_PER_TRIAL;
+            }
         }
         source.statistics.groups_read += (group_count - morsel.groups.len()) as u64;
         if let Some(needs) = self.summary_needs.as_ref().filter(|_| !morsel.groups.is_empty()) {
@@ -255,6 +275,7 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
         if let Some(sink) = self.sink {
             sink.maintain(context);
         }
+        self.has_helpers = context.state.statistics.helper_count > 0;
         while self.morsels_left > 0 {
             context.host.check_interrupts();
             let serial = self.input.piece_count;
@@ -358,7 +379,7 @@ fn skip_groups(morsel: &mut Morsel, verdicts: &[Verdict], mut count: impl FnMut(
     group_count - morsel.groups.len()
 }
 
-fn filter_packed(
+fn load_packed(
     morsel: &mut Morsel,
     packed: &Packed,
     step: &Step,
@@ -368,15 +389,15 @@ fn filter_packed(
     packed.columns(&mut columns);
     columns
         .into_iter()
-        .try_for_each(|column| morsel.load_chunks(column, source, &|group| step.applies_to(group)))?;
-    let mut groups = std::mem::take(&mut morsel.groups);
-    for group in groups.iter_mut().filter(|group| step.applies_to(group)) {
-        group.fill_selection();
-        let mut selection = std::mem::take(&mut group.selection);
-        packed.filter(morsel, group, &mut selection)?;
-        group.selection = selection;
-    }
-    groups.retain(Group::is_live);
-    morsel.groups = groups;
-    Ok(())
+        .try_for_each(|column| morsel.load_chunks(column, source, &|group| step.applies_to(group)))
+}
+
+fn filter_packed(
+    morsel: &mut Morsel,
+    packed: &Packed,
+    step: &Step,
+    source: &mut StripeSource<'_>,
+) -> Result<()> {
+    load_packed(morsel, packed, step, source)?;
+    morsel.filter_packed(packed, step)
 }

@@ -49,15 +49,16 @@ impl ScanFilter {
     }
 
     pub fn rules_out(&self, rows: &dyn RowGroup) -> bool {
-        let JoinFilter { key, set, .. } = &self.filter;
+        let JoinFilter { key, set, is_negated, .. } = &self.filter;
         let column = key.as_column().filter(|_| self.filter.allows_skipping() && key.ty.is_ordered_word());
-        matches!(column.and_then(|column| rows.bounds(column).range),
+        !is_negated
+            && matches!(column.and_then(|column| rows.bounds(column).range),
             Some([Scalar::Word(least), Scalar::Word(most)]) if set.covers((least, most)) == Some(false))
     }
 
     /// A verdict for each group of a stripe, or none at all.
     pub fn judge(&self, judge: &mut Judge<'_, '_>) -> Result<Vec<Verdict>> {
-        let JoinFilter { key, set, .. } = &self.filter;
+        let JoinFilter { key, set, is_negated, .. } = &self.filter;
         let Some(column) = key.as_column().filter(|_| self.filter.allows_skipping()) else {
             return Ok(Vec::new());
         };
@@ -67,14 +68,18 @@ impl ScanFilter {
                 let statistics = head.group_statistics(group);
                 let Bounds::Integer { min, max } = statistics.bounds else { continue };
                 match set.covers((min, max)) {
-                    Some(false) => *verdict = Verdict::Never(Evidence::Bounds),
-                    Some(true) if statistics.null_count == 0 => *verdict = Verdict::Always,
-                    _ => {}
+                    Some(true) if statistics.null_count > 0 => {}
+                    Some(are_members) if are_members == *is_negated => {
+                        *verdict = Verdict::Never(Evidence::Bounds)
+                    }
+                    Some(_) => *verdict = Verdict::Always,
+                    None => {}
                 }
             }
         }
         // Few keys are looked up in the stripe's bloom filters or its dictionary.
         if let Some(values) = set.values().filter(|values| values.len() <= MOST_PROBED_VALUES / 4)
+            && !is_negated
             && verdicts.contains(&Verdict::Maybe)
         {
             let is_listed = Expr::boolean(Operator::In(values.into()), vec![key.clone()]);

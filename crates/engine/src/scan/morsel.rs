@@ -9,6 +9,7 @@ use pgcolumnar_format::{self as format, Chunk, ColumnBuffer, ColumnCursor, Colum
 
 use super::entries::CompressedEntries;
 use super::is_worth_decoding;
+use super::packed::Packed;
 use super::prune::Verdict;
 use super::source::StripeSource;
 use super::summary::Correction;
@@ -33,6 +34,8 @@ pub struct Morsel {
     /// Those that still have selected rows.
     pub groups: Vec<Group>,
     pub columns: Vec<Column>,
+    /// Filters on stored values that the feeder has left to a worker, whose chunks have been read.
+    pub packed_steps: Vec<(Packed, Step)>,
     /// The conditions that remain to be evaluated on decoded values.
     pub steps: VecDeque<Step>,
     /// Whether all that remains has been read, or only what the first step needs.
@@ -189,6 +192,7 @@ impl Morsel {
             group_row_count,
             groups: (0..row_count).step_by(group_row_count).enumerate().map(group).collect(),
             columns,
+            packed_steps: Vec::new(),
             steps: VecDeque::new(),
             is_loaded: !is_stripe,
             threshold: None,
@@ -317,6 +321,20 @@ impl Morsel {
             segment.append(range, stored.dictionary_bytes.insert(Vec::new()))?;
         }
         self.load_chunks(column, source, is_wanted)
+    }
+
+    /// Applies a filter whose chunks have been read.
+    pub fn filter_packed(&mut self, packed: &Packed, step: &Step) -> Result<()> {
+        let mut groups = std::mem::take(&mut self.groups);
+        for group in groups.iter_mut().filter(|group| step.applies_to(group)) {
+            group.fill_selection();
+            let mut selection = std::mem::take(&mut group.selection);
+            packed.filter(self, group, &mut selection)?;
+            group.selection = selection;
+        }
+        groups.retain(Group::is_live);
+        self.groups = groups;
+        Ok(())
     }
 
     /// Prepares the columns for a pass over the selected rows.

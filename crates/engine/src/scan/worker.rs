@@ -147,6 +147,9 @@ impl Worker<Morsel> for ScanWorker<'_> {
         if let Some(consumer) = &mut self.consumer {
             morsel.summaries.drain(..).try_for_each(|summary| consumer.absorb(&summary))?;
         }
+        for (packed, step) in std::mem::take(&mut morsel.packed_steps) {
+            morsel.filter_packed(&packed, &step)?;
+        }
         self.apply_threshold(&mut morsel, host)?;
         while let Some(step) = morsel.steps.pop_front().filter(|_| !morsel.groups.is_empty()) {
             self.filter(&mut morsel, &step, host)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use pgcolumnar_format::Error;
+use pgcolumnar_format::{Error, memory};
 
 use super::{BATCH_ROWS, Entries, EvalError};
 
@@ -47,16 +47,25 @@ pub struct Dictionary {
     row_count: usize,
     source: Option<Box<dyn DictionarySource>>,
     entries: OnceLock<Entries>,
+    longest_bytes: OnceLock<usize>,
 }
 
 impl Dictionary {
     /// A dictionary for `row_count` rows whose `len` entries are decoded when they are needed.
     pub fn lazy(source: Box<dyn DictionarySource>, len: usize, row_count: usize) -> Arc<Self> {
-        Arc::new(Self { id: next_id(), len, row_count, source: Some(source), entries: OnceLock::new() })
+        Arc::new(Self {
+            id: next_id(),
+            len,
+            row_count,
+            source: Some(source),
+            entries: OnceLock::new(),
+            longest_bytes: OnceLock::new(),
+        })
     }
 
     pub fn decoded(entries: Entries, row_count: usize) -> Arc<Self> {
-        Arc::new(Self { id: next_id(), len: entries.len(), row_count, source: None, entries: entries.into() })
+        let (len, longest_bytes) = (entries.len(), OnceLock::new());
+        Arc::new(Self { id: next_id(), len, row_count, source: None, entries: entries.into(), longest_bytes })
     }
 
     /// Never 0, and never shared with another dictionary, so it can key whatever is computed per entry.
@@ -95,6 +104,22 @@ impl Dictionary {
         let mut entries = Entries::default();
         self.append(0..self.len as u32, &mut entries)?;
         Ok(self.entries.get_or_init(|| entries))
+    }
+
+    /// The size of the longest entry.
+    pub fn longest_bytes(&self) -> Result<usize, EvalError> {
+        if let Some(&longest) = self.longest_bytes.get() {
+            return Ok(longest);
+        }
+        let longest = match self.entries.get() {
+            Some(entries) => entries.offsets.windows(2).map(|ends| ends[1] - ends[0]).max(),
+            None => {
+                let mut lengths = memory::filled(0, self.len)?;
+                self.compressed().lengths(false, &mut lengths)?;
+                lengths.into_iter().max()
+            }
+        };
+        Ok(*self.longest_bytes.get_or_init(|| longest.unwrap_or(0) as usize))
     }
 
     /// Whether codes are known to ascend as their entries do bytewise.

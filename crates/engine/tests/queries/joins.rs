@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pgcolumnar_engine::expr::{Comparison, Expr, Function};
 use pgcolumnar_engine::vector::{LogicalType, Scalar};
-use pgcolumnar_engine::{Join, JoinKey, JoinKind, Options, Plan, Side};
+use pgcolumnar_engine::{Join, JoinKey, JoinKind, Options, Plan, Query, Scan, Side};
 
 use crate::random::*;
 use crate::table::{DIVISION_BY_ZERO, Table, TestHost};
@@ -273,4 +273,27 @@ fn a_sink_spills_while_one_task_multiplies_its_rows() {
     let (rows, _) = host.run(&plan, Options::default()).unwrap();
     assert_eq!(rows, [[Scalar::Word(1_000_000)]]);
     assert!(host.spilled_in_task.get() > 1 << 20);
+}
+
+#[test]
+fn wide_values_come_in_small_batches() {
+    let wide = Scalar::Bytes(vec![b'x'; 1 << 20].into());
+    let row = |id: i64| {
+        let text = if id == 0 { wide.clone() } else { Scalar::Null };
+        vec![Scalar::Word(0), Scalar::Word(id), text]
+    };
+    let types = vec![LogicalType::Int32, LogicalType::Int32, LogicalType::Text];
+    for stripe_row_count in [30, 100] {
+        let table = Table::new(types.clone(), (0..30).map(row).collect(), (stripe_row_count, 10), |_| false);
+        let side = |id| Plan::Scan(Scan { id, columns: types.clone(), conditions: vec![] });
+        for outputs in [[2, 4], [1, 5]] {
+            let plan =
+                pick_columns(join(0, JoinKind::Inner, [side(0), side(1)], &[(0, 0)], vec![]), &outputs);
+            let mut query = Query::new(plan, Options::default()).unwrap();
+            let mut host = TestHost::new(&table, 0, AMPLE_BYTES);
+            let batches = std::iter::from_fn(|| query.next_batch(&mut host).unwrap());
+            let sizes: Vec<usize> = batches.map(|batch| batch.row_count).collect();
+            assert_eq!((sizes.iter().sum(), sizes.iter().max()), (900, Some(&4)));
+        }
+    }
 }

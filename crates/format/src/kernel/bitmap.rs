@@ -127,6 +127,27 @@ pub fn for_each_set(words: &[u64], mut visit: impl FnMut(usize)) {
     }
 }
 
+/// Writes `first` plus the index of each set bit, of which there are few. `out` is padded by four.
+pub fn list_sparse(marks: &Bitmap, first: u32, out: &mut [u32]) {
+    vectorized!(_ => {
+        let mut next = 0;
+        for (&word, first) in marks.0.iter().zip((first..).step_by(64)) {
+            let (mut rest, mut position) = (word, next);
+            // Four at a time whatever their number, which makes the branch predictable.
+            loop {
+                for row in &mut out[position..position + 4] {
+                    (*row, rest) = (first + rest.trailing_zeros(), rest & rest.wrapping_sub(1));
+                }
+                position += 4;
+                if rest == 0 {
+                    break;
+                }
+            }
+            next += word.count_ones() as usize;
+        }
+    });
+}
+
 /// Hands the bits of `source`, in order, to the rows that are set in `targets`.
 pub fn deposit(source: &Bitmap, targets: &Bitmap) -> Bitmap {
     #[cfg(target_arch = "x86_64")]

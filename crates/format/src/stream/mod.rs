@@ -221,12 +221,9 @@ impl Stream {
             // Listing the rows costs as much again as fetching them.
             _ if self.prefers_gather(2 * count, len) => {
                 let mut scratch = Scratch::new();
-                let (rows, mut next) = (scratch.zeroed(count), 0);
-                bitmap::for_each_set(marks, |row| {
-                    rows[next] = (start + row) as u32;
-                    next += 1;
-                });
-                self.gather(bytes, rows, out)?;
+                let rows = scratch.zeroed(count + 4);
+                bitmap::list_sparse(marks, start as u32, rows);
+                self.gather(bytes, &rows[..count], out)?;
             }
             _ => {
                 let mut scratch = Scratch::new();
