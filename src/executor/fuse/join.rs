@@ -13,8 +13,8 @@ use crate::planner::nodes::Expression;
 
 /// What a row takes in a join's table besides its values.
 const ROW_OVERHEAD_BYTES: f64 = 32.0;
-/// The planner's widths are averages, and values are widened to words.
-const MEMORY_MARGIN: f64 = 3.0;
+/// Joins get half of the budget, a row is held twice while a table is made, and widths are only averages.
+const MEMORY_MARGIN: f64 = 5.0;
 
 impl Fuser {
     pub(super) fn join(&mut self, node: PlanNode, join: &HashJoin, probe: Stream) -> Stream {
