@@ -38,6 +38,7 @@ OTHERS = {
     "instant timestamptz": "timestamptz '2020-06-01 00:00+02' + g * interval '1 min'",
     "span interval": "nullif(g % 5, 0) * interval '1 month 2 days 3.004 s'",
     "odd interval": "g * interval '-1 day 1 us'",
+    "coarse interval hour": "g * interval '-1 hour'",
     "huge numeric": "CASE g % 3 WHEN 0 THEN 'NaN' ELSE 10::numeric ^ 60 + g END",
     "document jsonb": "CASE WHEN g % 3 > 0 THEN jsonb_build_object('a', g) END",
     "address inet": "'10.0.0.0'::inet + g",
@@ -126,6 +127,44 @@ def test_partitions(db, folder):
     assert rows_of(by_duckdb.to_arrow_table()) == expected
     with pytest.raises(errors.InvalidParameterValue, match="not an empty folder"):
         export(db, "t", out, "partition_by => '{day}'")
+
+
+def test_too_many_partitions(db, folder):
+    db.execute("CREATE TABLE t AS SELECT g AS k, g AS v FROM generate_series(1, 10001) g")
+    with pytest.raises(errors.ProgramLimitExceeded):
+        export(db, "t", folder / "out", "partition_by => '{k}'")
+
+
+def test_a_replaced_file_keeps_its_permissions_and_gets_the_latest_rows(twins, folder):
+    db, other, path = twins.columnar, twins.connect().columnar, folder / "a.parquet"
+    db.execute("CREATE TABLE t AS SELECT 1 AS n")
+    export(db, "t", path)
+    path.chmod(0o600)
+    thread = threading.Thread(target=export, args=(db, "t", path))
+    with other.transaction():
+        other.execute("TRUNCATE t; INSERT INTO t VALUES (2)")
+        thread.start()
+        blockers = f"SELECT pg_blocking_pids({db.info.backend_pid})"
+        wait_until(lambda: value(other, blockers), "the export waits")
+    thread.join()
+    assert pq.read_table(path).to_pylist() == [{"n": 2}] and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_asynchronous_partition(db, folder):
+    if db.info.server_version < 140000:
+        pytest.skip("needs asynchronous appends")
+    options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
+    db.execute(
+        f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
+            CREATE SERVER files_loopback FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({options});
+            CREATE USER MAPPING FOR CURRENT_USER SERVER files_loopback;
+            CREATE TABLE t (n int) PARTITION BY LIST (n);
+            CREATE TABLE near PARTITION OF t DEFAULT;
+            CREATE TABLE remote AS SELECT 1 AS n;
+            CREATE FOREIGN TABLE far PARTITION OF t FOR VALUES IN (1) SERVER files_loopback
+                OPTIONS (table_name 'remote')"""
+    )
+    assert export(db, "t", folder / "a.parquet") == 1
 
 
 def test_an_empty_table(db, folder):

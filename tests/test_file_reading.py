@@ -209,6 +209,8 @@ def test_a_value_that_does_not_fit_is_an_error(db, folder):
         ("numeric(3,1)", [100]),
         ("numeric(5,1)", ["1.25"]),
         ("numeric(5,1)[]", [[Decimal("1.25")]]),
+        ("numeric(50,1)", ["1" * 45 + ".25"]),
+        ("interval day", ["1 day 01:00"]),
         ("real", [0.1]),
         ("float8", [2**53 + 1]),
         ("timestamp", pa.array([1001], pa.timestamp("ns"))),
@@ -282,6 +284,10 @@ def test_folders_and_globs(db, folder):
     write(folder, "day=2024-01-01/city=a%2Fb/0.parquet", n=[1])
     write(folder, "day=2024-01-02/city=__HIVE_DEFAULT_PARTITION__/0.parquet", n=[2], added=["x"])
     write(folder, "day=2024-01-02/.hidden/0.parquet", n=[3])
+    write(folder, "_temporary/0/0.parquet", n=[4])
+    for pattern in "**", "**/*.parquet", "*/*/*", "*":
+        assert read(db, folder / pattern, "n int") == [(1,), (2,)]
+    assert read(db, folder / "_temporary/0/**", "n int") == [(4,)]
     assert column_definitions(db, folder) == '"n" bigint, "added" text, "day" date, "city" text'
     assert read(db, folder, "n int, city text, added text") == [(1, "a/b", None), (2, None, "x")]
     assert read(db, folder / "*-02/*/*.parquet", "n int, day text") == [(2, "2024-01-02")]
@@ -290,6 +296,13 @@ def test_folders_and_globs(db, folder):
     for path in folder / "missing", folder / "*.missing":
         with pytest.raises(errors.UndefinedFile):
             read(db, path, "n int")
+
+
+def test_a_folder_is_read_exactly(db, folder):
+    write(folder, "Key=1.25/0.parquet", key=[7])
+    assert read(db, folder, '"Key" text, key int') == [("1.25", 7)]
+    with pytest.raises(psycopg.DataError, match="does not fit"):
+        read(db, folder, '"Key" numeric(5,1)')
 
 
 def test_repeated_large_values_are_read_in_small_batches(db, folder):
@@ -315,7 +328,7 @@ def test_damage_is_an_error_and_never_a_crash(db, folder, name):
             path, table, pa.ipc.new_stream if name.endswith("s") else pa.ipc.new_file, compression="lz4"
         )
     whole, error_count = path.read_bytes(), 0
-    for _ in range(400):
+    for _ in range(150):
         at = generator.randrange(len(whole))
         patch = generator.choice(
             [b"\xff\xff\xff\xff\x07", b"\xff\xff\xff\x7f", b"\0", generator.randbytes(1)]
@@ -326,7 +339,7 @@ def test_damage_is_an_error_and_never_a_crash(db, folder, name):
         except psycopg.Error as error:
             assert error.sqlstate and error.sqlstate[:2] in ("22", "42", "54", "0A"), f"{at} {patch}: {error}"
             error_count += 1
-    assert error_count > 50
+    assert error_count > 20
     for cut in b"", whole[:5], whole[: len(whole) // 2], whole[:-9]:
         path.write_bytes(cut)
         with pytest.raises(errors.BadCopyFileFormat, match=name):

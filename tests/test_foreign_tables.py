@@ -23,6 +23,7 @@ QUERIES = [
     ("scan", "SELECT * FROM events WHERE id % 1000 < 3"),
     ("scan", "SELECT e, tableoid::regclass FROM events e WHERE id + 0 * random() < 3"),
     ("scan", "SELECT g, (SELECT max(token) FROM events WHERE id = g * 5000) FROM generate_series(0, 5) g"),
+    ("scan", "SELECT (SELECT token FROM events WHERE id = g * 99 LIMIT 1) FROM generate_series(0, 99) g"),
 ]
 CONDITIONS = [
     *(f"id {operator} {bound}" for operator in ("<", "<=", "=", ">=", ">", "<>") for bound in (5000, 5001)),
@@ -140,7 +141,7 @@ def test_folders_are_skipped_unopened(twins, folder):
     sql = "SELECT sum(n) FROM f WHERE year > 2023 AND lower(city) = 'oslo'"
     assert value(db, sql) == 2024
     assert counters(twins, sql)["Files Skipped by Folder"] == 2
-    assert value(db, "SELECT (SELECT count(*) FROM f WHERE year = g) FROM generate_series(2024, 2024) g") == 2
+    assert value(db, "SELECT count(*) FROM f WHERE year = (SELECT 2024)") == 2
     with pytest.raises(errors.BadCopyFileFormat, match="year=2023"):
         db.execute("TABLE f")
 

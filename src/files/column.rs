@@ -3,13 +3,14 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use pgcolumnar_engine::vector::Scalar;
-use pgcolumnar_files::{Column, MOST_NESTING, Shape, SqlType};
+use pgcolumnar_engine::vector::{Collation, Scalar, compare};
+use pgcolumnar_files::{Column, Error, ErrorKind, MOST_NESTING, Shape, SqlType, find_name};
 use pgcolumnar_format::{ColumnBuffer, InputColumn, Value};
 use pgrx::pg_sys::{self, Datum, FormData_pg_attribute, Oid};
 
-use super::{OrReport, check_interrupts, is_utf8_database, utf8, with_server_text};
+use super::{OrReport, check_interrupts, is_utf8_database, report, utf8, with_server_text};
 use crate::compat;
+use crate::planner::expr::logical_type;
 use crate::storage::values::ColumnType;
 
 #[derive(Clone)]
@@ -21,6 +22,8 @@ pub struct Attribute {
     pub type_oid: Oid,
     pub modifier: i32,
     pub collation: Oid,
+    /// Whether another column of the table has the same name in another case.
+    has_namesake: bool,
     input_function: Oid,
     input_parameter: Oid,
 }
@@ -32,11 +35,27 @@ impl Attribute {
     /// `descriptor` is valid.
     pub unsafe fn all(descriptor: pg_sys::TupleDesc) -> Vec<Self> {
         // SAFETY: by the caller's promise.
-        let attributes = unsafe { compat::storage::attributes(descriptor) }.iter().enumerate();
-        attributes.filter(|(_, own)| !own.attisdropped).map(|(index, own)| Self::new(index, own)).collect()
+        Self::chosen(unsafe { compat::storage::attributes(descriptor) }, &|_| true)
     }
 
-    pub fn new(index: usize, attribute: &FormData_pg_attribute) -> Self {
+    /// Those whose numbers are needed.
+    pub fn chosen(all: &[FormData_pg_attribute], is_needed: &dyn Fn(i16) -> bool) -> Vec<Self> {
+        let names: Vec<_> = all.iter().map(|own| raw_name(own).to_ascii_lowercase()).collect();
+        let has_namesake = |index: usize| names.iter().filter(|&name| *name == names[index]).count() > 1;
+        let needed = all.iter().enumerate().filter(|(_, own)| !own.attisdropped && is_needed(own.attnum));
+        needed.map(|(index, own)| Self::new(index, own, has_namesake(index))).collect()
+    }
+
+    /// Where its name is among a file's.
+    pub fn find_in<'a>(
+        &self,
+        mut names: impl Iterator<Item = &'a str> + Clone,
+    ) -> pgcolumnar_files::Result<Option<usize>> {
+        let own = &*self.column.name;
+        if self.has_namesake { Ok(names.position(|name| name == own)) } else { find_name(names, own) }
+    }
+
+    fn new(index: usize, attribute: &FormData_pg_attribute, has_namesake: bool) -> Self {
         let (type_oid, modifier) = (attribute.atttypid, attribute.atttypmod);
         let (mut input_function, mut input_parameter) = (Oid::INVALID, Oid::INVALID);
         // SAFETY: catalog look-ups of a type that exists.
@@ -54,25 +73,39 @@ impl Attribute {
             type_oid,
             modifier,
             collation: attribute.attcollation,
+            has_namesake,
             input_function,
             input_parameter,
         }
     }
 
     /// Reads UTF-8 text with the type's input function, in the current memory context. `None` is NULL.
-    pub fn parse(&self, text: Option<&[u8]>) -> Datum {
+    fn parse(&self, text: Option<&[u8]>, modifier: i32) -> Datum {
         check_interrupts();
         // SAFETY: the function is the type's own, and gets a terminated copy or, for a domain to check, null.
         unsafe {
             let copy = |text: &[u8]| pg_sys::pnstrdup(text.as_ptr().cast(), text.len());
             let text = text.map_or(std::ptr::null_mut(), |text| with_server_text(text, copy));
-            pg_sys::OidInputFunctionCall(self.input_function, text, self.input_parameter, self.modifier)
+            pg_sys::OidInputFunctionCall(self.input_function, text, self.input_parameter, modifier)
         }
     }
 
-    pub fn parse_scalar(&self, text: Option<&[u8]>) -> Scalar {
+    /// The value in the name of a folder, which the column's modifier must not round.
+    pub fn parse_key(&self, text: Option<&[u8]>) -> Scalar {
         // SAFETY: the Datum is of the type.
-        unsafe { self.stored.with_value(self.parse(text), text.is_none(), |value| Scalar::from(value)) }
+        let scalar = |modifier| unsafe {
+            self.stored.with_value(self.parse(text, modifier), text.is_none(), |value| Scalar::from(value))
+        };
+        let (value, ty) = (scalar(self.modifier), logical_type(self.type_oid, self.modifier));
+        if self.modifier >= 0
+            && compare(ty, &Collation::Bytewise, value.as_value(), scalar(-1).as_value()).is_ne()
+        {
+            let (text, Column { name, type_name, .. }) =
+                (String::from_utf8_lossy(text.unwrap_or_default()), &*self.column);
+            let message = format_args!("value \"{text}\" of a folder does not fit type {type_name}");
+            report(Error::new(ErrorKind::Misfit, message).in_column(name));
+        }
+        value
     }
 
     /// A row's Datum, allocated in the current memory context, and whether it is NULL.
@@ -80,8 +113,8 @@ impl Attribute {
         let value = column.values().get(row);
         let datum = match (column, value) {
             (InputColumn::Stored(_), _) => self.stored.datum(value),
-            (_, Value::Bytes(text)) => self.parse(Some(text)),
-            _ => self.parse(None),
+            (_, Value::Bytes(text)) => self.parse(Some(text), self.modifier),
+            _ => self.parse(None, self.modifier),
         };
         (datum, value == Value::Null)
     }
@@ -110,9 +143,13 @@ pub fn is_plain(shape: &Shape<SqlType>) -> bool {
     }
 }
 
-fn name_of(attribute: &FormData_pg_attribute) -> String {
+fn raw_name(attribute: &FormData_pg_attribute) -> &[u8] {
     // SAFETY: a name is terminated.
-    utf8(unsafe { CStr::from_ptr(attribute.attname.data.as_ptr()) }.to_bytes())
+    unsafe { CStr::from_ptr(attribute.attname.data.as_ptr()) }.to_bytes()
+}
+
+fn name_of(attribute: &FormData_pg_attribute) -> String {
+    utf8(raw_name(attribute))
 }
 
 /// Those that are not dropped.

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use pgcolumnar_engine::vector::Scalar;
-use pgcolumnar_files::{
-    Binding, Entry, Error, ErrorKind, Format, InputFile, Key, Parts, SqlType, find_name, list,
-};
+use pgcolumnar_files::{Binding, Entry, Error, ErrorKind, Format, InputFile, Key, Parts, SqlType, list};
 
 use super::column::Attribute;
 use super::{OrReport, check_interrupts, report};
@@ -89,7 +87,7 @@ impl Dataset {
         let keys = entry.keys();
         let bind = |attribute: &Attribute| {
             let fields = file.fields();
-            let index = find_name(fields.iter().map(|field| &*field.name), &attribute.column.name)?;
+            let index = attribute.find_in(fields.iter().map(|field| &*field.name))?;
             Ok(match (find_key(&keys, attribute)?.filter(|key| key.is_partition || index.is_none()), index) {
                 (Some(key), _) => Some(Binding::Constant(attribute.stored.kind(), key_value(key, attribute))),
                 (_, Some(index)) => Some(Binding::field(fields, index, &attribute.column)?),
@@ -119,7 +117,7 @@ impl Dataset {
         let has_it = |entry: &Entry| {
             check_interrupts();
             let is_found = |file: InputFile| {
-                !matches!(find_name(file.fields().iter().map(|field| &*field.name), name), Ok(None))
+                !matches!(attribute.find_in(file.fields().iter().map(|field| &*field.name)), Ok(None))
             };
             !matches!(find_key(&entry.keys(), attribute), Ok(None))
                 || InputFile::open(&entry.path, self.format).is_ok_and(is_found)
@@ -142,11 +140,10 @@ impl Dataset {
 }
 
 fn find_key<'a>(keys: &'a [Key], attribute: &Attribute) -> pgcolumnar_files::Result<Option<&'a Key>> {
-    Ok(find_name(keys.iter().map(|key| &*key.name), &attribute.column.name)?.map(|index| &keys[index]))
+    Ok(attribute.find_in(keys.iter().map(|key| &*key.name))?.map(|index| &keys[index]))
 }
 
 fn key_value(key: &Key, attribute: &Attribute) -> Scalar {
-    // Some writers spell it so.
     let is_text = matches!(attribute.column.shape.as_scalar(), Some(SqlType::Text { .. }));
-    attribute.parse_scalar(key.value.as_deref().filter(|&text| is_text || text != b"NULL"))
+    attribute.parse_key(key.value.as_deref().filter(|_| is_text || !key.may_be_null))
 }

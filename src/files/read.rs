@@ -79,9 +79,11 @@ fn parquet_schema(
         check_interrupts();
         let file = InputFile::open(&entry.path, Format::Parquet).or_report();
         let mut is_present = vec![false; columns.len()];
-        for field in file.fields() {
+        for (position, field) in file.fields().iter().enumerate() {
+            check_interrupts();
             let earlier = columns[..is_present.len()].iter().map(|(name, ..)| &**name);
-            match find_name(earlier, &field.name).or_report() {
+            let is_in_place = position < is_present.len() && columns[position].0 == field.name;
+            match if is_in_place { Some(position) } else { find_name(earlier, &field.name).or_report() } {
                 Some(index) => {
                     (is_present[index], columns[index].2) = (true, columns[index].2 || field.is_nullable)
                 }
@@ -125,7 +127,10 @@ enum KeyType {
 
 impl KeyType {
     fn of(key: &Key) -> Self {
-        let Some(text) = key.value.as_deref().map(String::from_utf8_lossy) else { return Self::Unknown };
+        let Some(text) = key.value.as_deref().filter(|_| !key.may_be_null).map(String::from_utf8_lossy)
+        else {
+            return Self::Unknown;
+        };
         let masked = text.replace(|character: char| character.is_ascii_digit(), "9");
         match text.parse::<i64>() {
             Ok(number) if number.to_string() == text => Self::Integer,

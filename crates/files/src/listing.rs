@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use glob::Pattern;
+use pgcolumnar_format::memory;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::MOST_NESTING;
 
@@ -27,6 +30,8 @@ pub struct Entry {
 pub struct Key {
     pub name: String,
     pub value: Option<Vec<u8>>,
+    /// Whether it is spelled `NULL`, which some writers use for no value.
+    pub may_be_null: bool,
     /// Whether the folder was found by listing or matching, rather than spelled out in the path.
     pub is_partition: bool,
 }
@@ -40,8 +45,8 @@ impl Entry {
             let Some((name, value)) = pair.filter(|(name, _)| !name.is_empty()) else { continue };
             let name = String::from_utf8_lossy(&unescape(name)).into_owned();
             keys.retain(|key| key.name != name);
-            let value = (value != NULL_FOLDER).then(|| unescape(value));
-            keys.push(Key { name, value, is_partition: depth >= self.root_depth });
+            let (may_be_null, value) = (value == "NULL", (value != NULL_FOLDER).then(|| unescape(value)));
+            keys.push(Key { name, value, may_be_null, is_partition: depth >= self.root_depth });
         }
         keys
     }
@@ -49,25 +54,15 @@ impl Entry {
 
 /// The files of a path in the order of their names, at least one. `tick` is called for each name that is met.
 pub fn list(path: &Path, format: Format, tick: &dyn Fn()) -> Result<Vec<Entry>> {
-    let mut lister = Lister { format, tick, root_depth: path.iter().count(), entries: Vec::new() };
-    match path.to_str().filter(|pattern| is_pattern(pattern) && !path.exists()) {
-        Some(pattern) => {
-            lister.root_depth = path.iter().take_while(|name| !name.to_str().is_some_and(is_pattern)).count();
-            let options =
-                glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-            let matches = glob::glob_with(pattern, options)
-                .map_err(|error| Error::new(ErrorKind::InvalidArgument, error.msg).reading(path))?;
-            for found in matches {
-                let found = found.map_err(|error| {
-                    Error::from(std::io::Error::from(error.error().kind())).reading(error.path())
-                })?;
-                if !is_auxiliary(&found) {
-                    lister.add(found, 0)?;
-                }
-            }
-        }
-        None => lister.add(path.to_owned(), 0)?,
-    }
+    let is_literal = path.exists();
+    let root_depth =
+        path.iter().take_while(|name| is_literal || !name.to_str().is_some_and(is_pattern)).count();
+    let patterns = path.iter().skip(root_depth).map(|name| Pattern::new(&name.to_string_lossy()));
+    let patterns = patterns.collect::<std::result::Result<Vec<_>, _>>();
+    let patterns =
+        patterns.map_err(|error| Error::new(ErrorKind::InvalidArgument, error.msg).reading(path))?;
+    let mut lister = Lister { format, tick, root_depth, entries: Vec::new() };
+    lister.search(path.iter().take(root_depth).collect(), &patterns, 0)?;
     let mut entries = lister.entries;
     entries.sort_unstable_by(|left, right| left.path.cmp(&right.path));
     entries.dedup_by(|left, right| left.path == right.path);
@@ -90,31 +85,59 @@ struct Lister<'a> {
 }
 
 impl Lister<'_> {
-    fn add(&mut self, path: PathBuf, depth: usize) -> Result<()> {
-        (self.tick)();
-        let failed = |error: std::io::Error| Error::from(error).reading(&path);
-        let metadata = fs::metadata(&path).map_err(failed)?;
+    /// Adds what lies below `path` and matches a pattern for each level.
+    fn search(&mut self, path: PathBuf, patterns: &[Pattern], depth: usize) -> Result<()> {
+        let [pattern, rest @ ..] = patterns else { return self.add(path, true, depth) };
+        let is_any_depth = pattern.as_str() == "**";
+        if is_any_depth {
+            self.search(path.clone(), rest, depth + 1)?;
+            if rest.is_empty() {
+                return Ok(());
+            }
+        }
+        for child in self.children(&path, depth)? {
+            let rest = if is_any_depth { patterns } else { rest };
+            let name = child.file_name().unwrap_or_default().to_string_lossy();
+            let is_wanted = !is_auxiliary(&child) || name == pattern.as_str();
+            if is_wanted && pattern.matches(&name) && (rest.is_empty() || child.is_dir()) {
+                self.search(child, rest, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a file, or all below a folder. A file that `is_named` need not have the format's extension.
+    fn add(&mut self, path: PathBuf, is_named: bool, depth: usize) -> Result<()> {
+        let metadata = fs::metadata(&path).map_err(|error| Error::from(error).reading(&path))?;
         if metadata.is_dir() {
-            if depth > MOST_NESTING {
-                return Err(Error::too_large("the nesting of folders").reading(&path));
-            }
-            for child in fs::read_dir(&path).map_err(failed)? {
-                let child = child.map_err(failed)?.path();
-                if !is_auxiliary(&child) {
-                    self.add(child, depth + 1)?;
-                }
-            }
-        } else if depth == 0 && !metadata.is_file() {
+            let mut children = self.children(&path, depth)?.into_iter().filter(|child| !is_auxiliary(child));
+            children.try_for_each(|child| self.add(child, false, depth + 1))?;
+        } else if is_named && !metadata.is_file() {
             return Err(
                 Error::new(ErrorKind::InvalidArgument, "it is neither a file nor a folder").reading(&path)
             );
-        } else if depth == 0 || (metadata.is_file() && self.has_extension(&path)) {
-            pgcolumnar_format::memory::push(
+        } else if is_named || (metadata.is_file() && self.has_extension(&path)) {
+            memory::push(
                 &mut self.entries,
                 Entry { path, size_bytes: metadata.len(), root_depth: self.root_depth },
             )?;
         }
         Ok(())
+    }
+
+    fn children(&self, folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+        let read = || {
+            if depth > MOST_NESTING {
+                return Err(Error::too_large("the nesting of folders"));
+            }
+            let mut children = Vec::new();
+            for child in fs::read_dir(Path::new(".").join(folder))? {
+                (self.tick)();
+                memory::push(&mut children, folder.join(child?.file_name()))?;
+            }
+            Ok(children)
+        };
+        read().map_err(|error| error.reading(folder))
     }
 
     /// Hive and Trino give their files none at all.

@@ -57,12 +57,9 @@ impl Fuser {
         let translated: Vec<_> =
             conditions.iter().map(|&part| self.translate_as(Role::ScanCondition, part, &stream)).collect();
 
-        if nodes[0].reads_files() {
-            // SAFETY: the node has the attributes, and the run's memory is current.
-            let mut files = unsafe { FileScan::new(nodes[0].0.cast(), &numbers, &nodes[0].conditions()) };
-            stream.most_rows = files.estimate_row_count();
-            return self.attach(stream, nodes[0], Source::Files(files), translated);
-        }
+        // SAFETY: the node has the attributes, and the run's memory is current.
+        let files =
+            |node: PlanNode, conditions: &[_]| unsafe { FileScan::new(node.0.cast(), &numbers, conditions) };
         let cursor = shared.map_or(ptr::null(), |shared| &raw const shared.cursor);
         // SAFETY: the tables have these attributes, and outlive the run like the snapshot and the cursor.
         let tables = |nodes: &[PlanNode]| unsafe {
@@ -76,7 +73,11 @@ impl Fuser {
             let whole_table = || {
                 // SAFETY: the node is initialized, and the host is closed before this call returns.
                 let mut host = Host::new(unsafe { Fallback::new(node.0) });
-                host.sources.push(Source::Tables(tables(&[node])));
+                host.sources.push(if node.reads_files() {
+                    Source::Files(files(node, &[]))
+                } else {
+                    Source::Tables(tables(&[node]))
+                });
                 let kind = |&number: &i16| {
                     if number < 0 { ColumnKind::Integer } else { ColumnType::of(attribute(number)).kind() }
                 };
@@ -88,6 +89,13 @@ impl Fuser {
                 Some(found) => matches.push(found),
                 None => scanned.push(node),
             }
+        }
+        if let [node] = scanned[..]
+            && node.reads_files()
+        {
+            let mut source = files(node, &node.conditions());
+            stream.most_rows = source.estimate_row_count();
+            return self.attach(stream, node, Source::Files(source), translated);
         }
         let mut source = tables(&scanned);
         source.matches = matches;

@@ -13,7 +13,7 @@ use pgcolumnar_files::export::{Encoded, Group, Grouper, Layout, Output, Survey};
 use pgcolumnar_files::{Format, Shape, SqlType, find_name};
 use pgrx::{PgSqlErrorCode as Code, pg_extern, pg_sys};
 
-use self::source::for_each_piece;
+use self::source::{for_each_piece, with_fresh_snapshot};
 use super::column::Attribute;
 use super::{Access, OrReport, check_interrupts, permitted_path, printable, utf8, with_relation};
 use crate::compat;
@@ -65,7 +65,7 @@ fn export(
     if row_limit.is_some_and(|limit| limit < 1) {
         fail(Code::ERRCODE_INVALID_PARAMETER_VALUE, "row_group_size must be at least 1");
     }
-    with_relation(table, pg_sys::AccessShareLock, |relation| {
+    let export = |relation: pg_sys::Relation| {
         // SAFETY: the relation is open.
         let (all, mut attributes) =
             unsafe { (compat::storage::attributes((*relation).rd_att), Attribute::all((*relation).rd_att)) };
@@ -101,6 +101,9 @@ fn export(
         for_each_piece(relation, &wanted, &mut |piece| writer.add(grouper.add(piece).or_report()));
         writer.add(grouper.finish());
         writer.finish()
+    };
+    with_relation(table, pg_sys::AccessShareLock, |relation| {
+        with_fresh_snapshot(relation, || export(relation))
     })
 }
 

@@ -24,6 +24,21 @@ use crate::planner::step::{Conditions, StepKind};
 use crate::storage::values::missing_value;
 use crate::storage::{self, StripePiece, TableScan};
 
+/// Runs `export` under a snapshot that is taken once the table is locked. The caller's own may be from before a
+/// TRUNCATE or a rewrite that it had to wait for, and would then see no rows.
+pub fn with_fresh_snapshot<R>(relation: Relation, export: impl FnOnce() -> R) -> R {
+    // SAFETY: the relation is open. An abort pops the snapshot.
+    unsafe {
+        if (*(*relation).rd_rel).relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE {
+            pg_sys::find_all_inheritors((*relation).rd_id, pg_sys::AccessShareLock as _, null_mut());
+        }
+        pg_sys::PushCopiedSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = export();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}
+
 /// Each attribute comes with the shape that its values are wanted in.
 pub fn for_each_piece(
     relation: Relation,
@@ -38,7 +53,6 @@ pub fn for_each_piece(
     // SAFETY: the relation is open. These are the steps by which COPY runs a query, without `ExecutorRun`.
     unsafe {
         let sql = select(relation, wanted);
-        pg_sys::PushCopiedSnapshot(pg_sys::GetActiveSnapshot());
         let (plan, snapshot) = (compat::files::plan_query(&sql), pg_sys::GetActiveSnapshot());
         let query = pg_sys::CreateQueryDesc(
             plan,
@@ -55,7 +69,6 @@ pub fn for_each_piece(
         pg_sys::ExecutorFinish(query);
         pg_sys::ExecutorEnd(query);
         pg_sys::FreeQueryDesc(query);
-        pg_sys::PopActiveSnapshot();
     }
 }
 
@@ -93,7 +106,7 @@ impl Source<'_> {
         unsafe {
             if (*state).type_ == NodeTag::T_AppendState
                 && let append = &*state.cast::<pg_sys::AppendState>()
-                && append.as_prune_state.is_null()
+                && compat::files::has_plain_members(append)
             {
                 pg_sys::check_stack_depth();
                 return (0..append.as_nplans as usize)

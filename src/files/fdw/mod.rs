@@ -89,8 +89,17 @@ pub fn path_of(table: pg_sys::Oid) -> PathBuf {
 /// `rel` is valid.
 pub unsafe fn is_parquet(rel: *const pg_sys::RelOptInfo) -> bool {
     // SAFETY: by the caller's promise.
-    let estimate = unsafe { (*rel).fdwroutine.as_ref() }.and_then(|routine| routine.GetForeignRelSize);
-    estimate.is_some_and(|own| own as *const () == plan::estimate_size as *const ())
+    unsafe { (*rel).fdwroutine.as_ref() }.is_some_and(is_ours)
+}
+
+/// For a foreign table.
+pub fn is_parquet_table(table: pg_sys::Oid) -> bool {
+    // SAFETY: it raises an error for anything else.
+    is_ours(unsafe { &*pg_sys::GetFdwRoutineByRelId(table) })
+}
+
+fn is_ours(routine: &pg_sys::FdwRoutine) -> bool {
+    routine.GetForeignRelSize.is_some_and(|own| own as *const () == plan::estimate_size as *const ())
 }
 
 /// Whether the columnar scan can read this Parquet table. It has no row to give back for a re-check, and no

@@ -140,9 +140,7 @@ pub(super) unsafe fn open_dataset(
     // SAFETY: by the caller's promise. What is evaluated reads no column.
     unsafe {
         let relation = &*(*state).ss_currentRelation;
-        let all = compat::storage::attributes(relation.rd_att).iter().enumerate();
-        let needed = all.filter(|(_, own)| !own.attisdropped && is_needed(own.attnum));
-        let attributes = needed.map(|(index, own)| Attribute::new(index, own)).collect();
+        let attributes = Attribute::chosen(compat::storage::attributes(relation.rd_att), is_needed);
         let mut dataset = Dataset::new(&path_of(relation.rd_id), Format::Parquet, attributes).or_report();
         if conditions.is_empty() || !crate::api::settings::ENABLE_QUAL_PUSHDOWN.get() {
             return (dataset, 0);

@@ -395,6 +395,9 @@ unsafe fn reads_columnar_table(query: *mut Query) -> bool {
             }
         };
         any_table(query, &|relation| {
+            if (*(*relation).rd_rel).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE {
+                return crate::files::fdw::is_parquet_table((*relation).rd_id);
+            }
             if !(*(*relation).rd_rel).relhassubclass {
                 let row_count = || storage::stored_row_count(storage::table::Table::new(relation));
                 return storage::is_columnar(relation) && cost::repays_setup(row_count() as f64);

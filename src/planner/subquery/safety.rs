@@ -65,7 +65,8 @@ impl Rewriter {
                 && match entry.rtekind {
                     RTEKind::RTE_RELATION => {
                         entry.tablesample.is_null()
-                            && entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
+                            && (entry.relkind as u8 != pg_sys::RELKIND_FOREIGN_TABLE
+                                || crate::files::fdw::is_parquet_table(entry.relid))
                             && !has_virtual_columns(entry.relid)
                     }
                     RTEKind::RTE_JOIN => self.is_harmless(Expression::new(entry.joinaliasvars)),

@@ -18,7 +18,12 @@ impl Encoding {
         if self.is_bytewise(text) {
             text.len()
         } else {
-            text.iter().filter(|&&byte| byte as i8 >= -0x40).count()
+            // Counted in bytes, a block needs no widening.
+            let starts = |block: &[u8]| {
+                usize::from(block.iter().map(|&byte| u8::from(byte as i8 >= -0x40)).sum::<u8>())
+            };
+            let (blocks, rest) = text.as_chunks::<16>();
+            blocks.iter().map(|block| starts(block)).sum::<usize>() + starts(rest)
         }
     }
 

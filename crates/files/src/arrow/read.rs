@@ -10,8 +10,9 @@ use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use arrow_ipc::convert::try_fb_to_schema;
-use arrow_ipc::{Endianness, MessageHeader, reader, root_as_footer, root_as_message};
+use arrow_ipc::{Endianness, MessageHeader, reader, root_as_footer_with_opts, root_as_message_with_opts};
 use arrow_schema::{Schema, SchemaRef};
+use flatbuffers::VerifierOptions;
 use pgcolumnar_format::memory;
 
 use super::gather::gather;
@@ -52,8 +53,17 @@ struct Message {
     body: std::ops::Range<u64>,
 }
 
+/// Parts of a flatbuffer can be shared, so a small one could unfold into a huge schema.
+fn limits(bytes: &[u8]) -> VerifierOptions {
+    VerifierOptions { max_apparent_size: 4 * bytes.len() + (1 << 20), ..VerifierOptions::default() }
+}
+
+fn parse_message(bytes: &[u8]) -> Result<arrow_ipc::Message<'_>> {
+    parse("message", || root_as_message_with_opts(&limits(bytes), bytes))
+}
+
 pub fn parse_schema(message: &[u8]) -> Result<Schema> {
-    let schema = parse("schema", || root_as_message(message))?.header_as_schema();
+    let schema = parse_message(message)?.header_as_schema();
     convert_schema(schema)
 }
 
@@ -88,7 +98,7 @@ impl ArrowFile {
             let size = u64::from(u32::from_le_bytes(*size));
             ensure(size <= MOST_METADATA_BYTES.min(source.size - 10), "footer")?;
             let bytes = source.read(source.size - 10 - size, size)?;
-            let footer = parse("footer", || root_as_footer(&bytes))?;
+            let footer = parse("footer", || root_as_footer_with_opts(&limits(&bytes), &bytes))?;
             let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
             let offsets: Vec<u64> = blocks.map(|block| block.offset() as u64).collect();
             (convert_schema(footer.schema())?, Messages::Listed(offsets.into_iter()))
@@ -141,7 +151,7 @@ impl ArrowFile {
                     message
                 }
             };
-            let header = parse("message", || root_as_message(&message.metadata))?;
+            let header = parse_message(&message.metadata)?;
             let Some(dictionary) = header.header_as_dictionary_batch() else {
                 return ensure(header.header_type() == MessageHeader::RecordBatch, "message")
                     .map(|()| Some(message));
@@ -188,7 +198,7 @@ impl Source {
         }
         ensure(size <= MOST_METADATA_BYTES, "message")?;
         let metadata = self.read(offset, size)?;
-        let body_size = parse("message", || root_as_message(&metadata))?.bodyLength() as u64;
+        let body_size = parse_message(&metadata)?.bodyLength() as u64;
         ensure(body_size <= self.size - (offset + size), "message: it ends after the file")?;
         Ok(Some(Message { metadata, body: offset + size..offset + size + body_size }))
     }
@@ -233,7 +243,7 @@ struct RecordPart {
 
 impl RecordPart {
     fn decode(&mut self, message: &Message, dictionaries: &HashMap<i64, ArrayRef>) -> Result<()> {
-        let header = parse("message", || root_as_message(&message.metadata))?;
+        let header = parse_message(&message.metadata)?;
         let batch = header.header_as_record_batch().ok_or_else(|| Error::damaged("message"))?;
         let body = self.source.body(message, batch, 0)?;
         let mut fields: Vec<usize> =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use pgcolumnar_format::{ColumnBuffer, Value, memory};
 
 use super::piece::{Piece, PieceColumn};
@@ -16,6 +16,8 @@ use crate::value::Item;
 /// When the unfinished row groups hold on to more, all of them end.
 const MOST_HELD_BYTES: usize = 256 << 20;
 const MOST_RAW_BYTES: usize = 1 << 30;
+/// Each has a file, which keeps its metadata in memory until the end.
+const MOST_FOLDERS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Group {
@@ -37,13 +39,21 @@ pub struct Grouper {
     row_limit: usize,
     is_limit_exact: bool,
     open: BTreeMap<String, Group>,
+    folders: HashSet<String>,
     held: Vec<(Weak<Piece>, usize)>,
 }
 
 impl Grouper {
     /// Unless the limit is exact, a row group that is nearly full ends with its stripe.
     pub fn new(keys: Vec<(String, SqlType)>, row_limit: usize, is_limit_exact: bool) -> Self {
-        Self { keys, row_limit, is_limit_exact, open: BTreeMap::new(), held: Vec::new() }
+        Self {
+            keys,
+            row_limit,
+            is_limit_exact,
+            open: BTreeMap::new(),
+            folders: HashSet::new(),
+            held: Vec::new(),
+        }
     }
 
     /// Returns the row groups that have ended.
@@ -52,6 +62,12 @@ impl Grouper {
         let is_stripe = piece.columns.iter().any(|column| matches!(column, PieceColumn::Segment(_)));
         let full = if is_stripe && !self.is_limit_exact { self.row_limit / 4 * 3 } else { self.row_limit };
         for (folder, rows) in self.split(&piece)? {
+            if self.folders.insert(folder.clone()) && self.folders.len() > MOST_FOLDERS {
+                return Err(Error::new(
+                    ErrorKind::TooLarge,
+                    format_args!("cannot export more than {MOST_FOLDERS} partitions"),
+                ));
+            }
             let mut rest = &rows[..];
             while !rest.is_empty() {
                 let mut group = self

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,8 +13,6 @@ use super::layout::{Encoded, Encoding, Layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::{arrow, parquet};
 
-/// Each keeps its metadata in memory until the end.
-const MOST_FILES: usize = 10_000;
 const BUFFER_BYTES: usize = 512 << 10;
 
 pub struct Output {
@@ -50,6 +48,12 @@ impl Output {
             let staging = target.with_file_name(format!(".pgcolumnar-{}-{moment:x}.tmp", std::process::id()));
             let mut output = Self { layout, target, staging, is_folder, writers: HashMap::new() };
             if is_folder { create_folder(&output.staging) } else { output.writer("").map(drop) }?;
+            // Before any row is written, so that none is ever readable by more people than the target allows.
+            if let Ok(old) = fs::metadata(&output.target) {
+                let is_same_group = std::os::unix::fs::chown(&output.staging, None, Some(old.gid())).is_ok();
+                let mode = old.mode() & if is_same_group { 0o777 } else { 0o707 };
+                fs::set_permissions(&output.staging, Permissions::from_mode(mode | 0o600))?;
+            }
             Ok(output)
         };
         create().map_err(|error| error.writing(target))
@@ -65,15 +69,8 @@ impl Output {
     }
 
     fn writer(&mut self, folder: &str) -> Result<&mut Writer> {
-        let file_count = self.writers.len();
         let entry = match self.writers.entry(folder.to_owned()) {
             Entry::Occupied(entry) => return Ok(entry.into_mut()),
-            Entry::Vacant(_) if file_count == MOST_FILES => {
-                return Err(Error::new(
-                    ErrorKind::TooLarge,
-                    format_args!("there are more than {MOST_FILES} partitions"),
-                ));
-            }
             Entry::Vacant(entry) => entry,
         };
         let mut path = self.staging.clone();

@@ -1,6 +1,7 @@
 //! The pages of one leaf in one row group.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::HashSet;
@@ -17,6 +18,8 @@ use crate::value::Conversion;
 
 /// In the definitions of a [`Chunk::flat_page`].
 pub const NULL: u32 = u32::MAX;
+
+const MOST_ROW_GROUP_PAGE_BYTES: usize = 3 << 30;
 
 pub struct Chunk {
     file: Arc<ParquetFile>,
@@ -42,7 +45,13 @@ impl PageSlot {
 }
 
 impl Chunk {
-    pub fn open(file: &Arc<ParquetFile>, row_group: usize, leaf: usize) -> Result<Self> {
+    /// `claimed_bytes` adds up the largest pages of the row group's open chunks, as a row needs one of each.
+    pub fn open(
+        file: &Arc<ParquetFile>,
+        row_group: usize,
+        leaf: usize,
+        claimed_bytes: &AtomicUsize,
+    ) -> Result<Self> {
         let metadata = file.metadata.row_group(row_group).column(leaf);
         if metadata.file_path().is_some_and(|path| !path.is_empty()) {
             return Err(Error::unsupported("a column in another file"));
@@ -59,6 +68,11 @@ impl Chunk {
         const SLACK_BYTES: u64 = 100;
         let bytes = start..file.footer_offset.min(start + size + SLACK_BYTES);
         let (dictionary_header, headers) = read_headers(&file.file, bytes, metadata.num_values() as usize)?;
+        let largest = headers.iter().map(Header::decoded_bytes).max().unwrap_or(0);
+        let size = largest + dictionary_header.as_ref().map_or(0, Header::decoded_bytes);
+        if claimed_bytes.fetch_add(size, Relaxed) + size > MOST_ROW_GROUP_PAGE_BYTES {
+            return Err(Error::too_large("the sum of the columns' pages"));
+        }
         let mut rows = 0..0;
         let pages = memory::collect(headers.into_iter().map(|header| {
             rows = rows.end..rows.end + header.value_count;
@@ -117,7 +131,7 @@ impl Chunk {
             return Ok(0);
         }
         let Values::Strings { spans, .. } = self.dictionary()? else { return Ok(0) };
-        Ok(spans.iter().map(|span| span.len()).max().unwrap_or(0))
+        Ok(spans.iter().map(|span| span.range().len()).max().unwrap_or(0))
     }
 
     /// The dictionary for the engine, if its strings are stored values as they are, and distinct.

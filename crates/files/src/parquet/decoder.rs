@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pgcolumnar_engine::vector::{Bitmap, PushEntry, Vector};
+use pgcolumnar_engine::cpu::vectorized;
+use pgcolumnar_engine::vector::{BATCH_ROWS, Bitmap, Entries, LogicalType, Vector};
 use pgcolumnar_engine::{Decoder, Positions};
-use pgcolumnar_format::Value;
+use pgcolumnar_format::ColumnKind;
 
 use super::chunk::{Chunk, NULL};
 use super::page::{Content, Page};
 use super::row_group::Slice;
-use super::values::Values;
+use super::values::{Span, Values};
 use crate::binding::Binding;
 use crate::error::{Error, Result};
 use crate::value::Conversion;
@@ -76,8 +77,7 @@ impl FlatDecoder {
 }
 
 /// As far as a constant vector cares.
-fn logical_type(kind: pgcolumnar_format::ColumnKind) -> pgcolumnar_engine::vector::LogicalType {
-    use pgcolumnar_engine::vector::LogicalType;
+fn logical_type(kind: ColumnKind) -> LogicalType {
     if kind.is_word() { LogicalType::OtherWord } else { LogicalType::OtherBytes }
 }
 
@@ -141,26 +141,23 @@ impl PageCursor {
     }
 
     fn strings(&mut self, chunk: &Chunk, rows: Positions<'_>, into: &mut Vector) -> Result<Bitmap> {
-        let mut outcome = Ok(Bitmap::EMPTY);
+        let (mut outcome, mut spans) = (Ok(Bitmap::EMPTY), [Span::default(); BATCH_ROWS]);
         into.fill_bytes(|strings| {
-            outcome = self.visit(chunk, rows, &mut |content, picks, _| {
+            outcome = self.visit(chunk, rows, &mut |content, picks, positions| {
                 let (values, codes) = match content {
                     Content::Values(values) => (values, None),
                     Content::Codes(codes) => (chunk.dictionary()?, Some(codes)),
                 };
-                let mut push = |index: usize| match index != NULL as usize {
-                    true if let Value::Bytes(bytes) =
-                        values.get(codes.map_or(index, |codes| codes[index] as usize)) =>
-                    {
-                        strings.push(bytes)
-                    }
-                    _ => strings.push(&[]),
+                let (bytes, all) = match values {
+                    Values::Strings { bytes, spans } => (&bytes[..], &spans[..]),
+                    Values::Words(_) => (&[][..], &[][..]),
                 };
-                match picks {
-                    Picks::Run(mut run) => run.try_for_each(push),
-                    Picks::Each(indexes) => indexes.iter().try_for_each(|&index| push(index as usize)),
+                let spans = &mut spans[positions];
+                match codes {
+                    Some(codes) => picks.gather(codes, spans, |code| all[code as usize]),
+                    None => picks.gather(all, spans, |span| span),
                 }
-                .map_err(Error::from)
+                append_spans(bytes, spans, strings)
             });
             Ok(())
         })?;
@@ -218,6 +215,33 @@ impl PageCursor {
         }
         Ok(nulls)
     }
+}
+
+/// A short string is copied with what follows it, which needs no call.
+fn append_spans(bytes: &[u8], spans: &[Span], into: &mut Entries) -> Result<()> {
+    const BLOCK: usize = 64;
+    let mut end = into.bytes.len();
+    let size = end + spans.iter().map(|span| span.range().len()).sum::<usize>();
+    u32::try_from(size).map_err(|_| Error::too_large("a batch of strings"))?;
+    into.bytes.try_reserve(size + BLOCK - end)?;
+    into.offsets.reserve(spans.len());
+    vectorized(
+        #[inline(always)]
+        || {
+            for span in spans.iter().map(|span| span.range()) {
+                end += span.len();
+                match bytes[span.start..].first_chunk::<BLOCK>() {
+                    Some(block) if span.len() <= BLOCK => {
+                        into.bytes.extend_from_slice(block);
+                        into.bytes.truncate(end);
+                    }
+                    _ => into.bytes.extend_from_slice(&bytes[span]),
+                }
+                into.offsets.push(end as u32);
+            }
+        },
+    );
+    Ok(())
 }
 
 type PageVisitor<'a> = dyn FnMut(&Content, Picks<'_>, Range<usize>) -> Result<()> + 'a;

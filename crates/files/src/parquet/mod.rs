@@ -1,6 +1,7 @@
 //! Parquet. The `parquet` crate reads and writes the metadata. Pages are decoded and encoded here, so that
 //! dictionaries stay dictionaries, only wanted rows are decoded, and no size in a file is trusted.
 
+mod bounds;
 mod chunk;
 mod codec;
 mod decoder;
@@ -8,6 +9,7 @@ mod footer;
 mod hybrid;
 mod nested;
 mod page;
+mod part;
 mod row_group;
 mod schema;
 mod thrift;

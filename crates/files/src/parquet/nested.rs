@@ -1,6 +1,7 @@
 //! Reads whole rows of any column in order, and rebuilds lists and structs from the levels of its leaves.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value, memory};
 
@@ -39,9 +40,14 @@ impl Levels {
 }
 
 impl NestedReader {
-    pub fn open(file: &Arc<ParquetFile>, row_group: usize, field: usize) -> Result<Self> {
+    pub fn open(
+        file: &Arc<ParquetFile>,
+        row_group: usize,
+        field: usize,
+        claimed_bytes: &AtomicUsize,
+    ) -> Result<Self> {
         let open = |leaf| {
-            let chunk = Chunk::open(file, row_group, leaf)?;
+            let chunk = Chunk::open(file, row_group, leaf, claimed_bytes)?;
             Ok(Cursor { chunk, page_index: 0, page: None, level_index: 0, value_index: 0 })
         };
         let cursors = file.schema.nodes[field].leaves().into_iter().map(open).collect::<Result<_>>()?;

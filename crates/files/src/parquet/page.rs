@@ -139,6 +139,11 @@ impl Header {
         Ok(plain)
     }
 
+    /// About what it takes once it is decoded.
+    pub fn decoded_bytes(&self) -> usize {
+        self.plain_size.max(self.stored_size) + self.value_count * size_of::<i64>()
+    }
+
     pub fn has_codes(&self) -> bool {
         matches!(self.encoding, PLAIN_DICTIONARY | RLE_DICTIONARY)
     }

@@ -25,7 +25,20 @@ const BYTE_STREAM_SPLIT: usize = 9;
 /// Raw values that are not NULL.
 pub enum Values {
     Words(Vec<i64>),
-    Strings { bytes: Vec<u8>, spans: Vec<Range<u32>> },
+    Strings { bytes: Vec<u8>, spans: Vec<Span> },
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
 }
 
 impl Values {
@@ -56,7 +69,7 @@ impl Values {
                 for _ in 0..count {
                     let length = whole(prefixed(&mut reader))?.len();
                     let end = bytes.len() - reader.rest.len();
-                    spans.push((end - length) as u32..end as u32);
+                    spans.push(Span { start: (end - length) as u32, end: end as u32 });
                 }
                 Self::Strings { bytes, spans }
             }
@@ -92,7 +105,7 @@ impl Values {
             Self::Strings { bytes, spans } if leaf.is_word() => {
                 let mut words = memory::with_capacity(count)?;
                 for span in spans {
-                    words.push(whole(short_decimal(&bytes[span.start as usize..span.end as usize]))?);
+                    words.push(whole(short_decimal(&bytes[span.range()]))?);
                 }
                 values = Self::Words(words);
             }
@@ -105,7 +118,7 @@ impl Values {
         let (mut spans, mut end) = (memory::with_capacity(lengths.len())?, start);
         for length in lengths {
             ensure((0..=(bytes.len() - end) as i64).contains(&length), "page")?;
-            spans.push(end as u32..end as u32 + length as u32);
+            spans.push(Span { start: end as u32, end: end as u32 + length as u32 });
             end += length as usize;
         }
         Ok(Self::Strings { bytes, spans })
@@ -115,9 +128,7 @@ impl Values {
     pub fn get(&self, index: usize) -> Value<'_> {
         match self {
             Self::Words(words) => Value::Word(words[index]),
-            Self::Strings { bytes, spans } => {
-                Value::Bytes(&bytes[spans[index].start as usize..spans[index].end as usize])
-            }
+            Self::Strings { bytes, spans } => Value::Bytes(&bytes[spans[index].range()]),
         }
     }
 }

@@ -213,3 +213,55 @@ impl Conversion {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn pairs() -> Vec<(FileType, SqlType)> {
+        use {FileType as F, SqlType as S};
+        let integer = |bits, is_signed| F::Integer { bits, is_signed };
+        let numbers = [
+            integer(16, true),
+            integer(64, true),
+            integer(64, false),
+            F::Decimal { precision: 18, scale: 2 },
+        ];
+        let targets = [
+            S::Integer { bits: 16 },
+            S::Integer { bits: 64 },
+            S::Numeric(None),
+            S::Numeric(Some((5, 2))),
+            S::Numeric(Some((30, 9))),
+        ];
+        let mut pairs = Vec::from_iter(numbers.into_iter().flat_map(|from| targets.map(|to| (from, to))));
+        pairs.push((F::Date, S::Date));
+        for unit in [Unit::Second, Unit::Millisecond, Unit::Microsecond, Unit::Nanosecond] {
+            for step in [1, 1000] {
+                pairs.push((F::Time(unit), S::Time { step }));
+                pairs.push((F::Timestamp { unit, is_utc: false }, S::Timestamp { step, is_utc: false }));
+            }
+        }
+        pairs
+    }
+
+    proptest! {
+        #[test]
+        fn the_shortcut_agrees_with_the_definition(word: i64, shift in 0..64_u32, is_round: bool) {
+            for (from, to) in pairs() {
+                let conversion = Conversion::new(from, to, "").unwrap();
+                let ends = conversion.linear.iter().flat_map(|linear| [*linear.inputs.start(), *linear.inputs.end()]);
+                let random = if is_round { (word >> shift) / 1000 * 1000 } else { word >> shift };
+                for word in ends.flat_map(|end| [-1, 0, 1].map(|step| end.wrapping_add(step))).chain([random]) {
+                    let (mut vector, mut scratch) = (Vector::default(), Entries::default());
+                    vector.start_words()[0] = word;
+                    let outcome = conversion.apply(&mut vector, 1, &mut Vector::default());
+                    let found = outcome.ok().map(|()| Scalar::from(vector.value(0, &mut scratch).unwrap()));
+                    prop_assert_eq!(found, conversion.scalar(Value::Word(word)), "{:?} to {:?}: {}", from, to, word);
+                }
+            }
+        }
+    }
+}

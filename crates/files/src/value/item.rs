@@ -161,6 +161,20 @@ impl<'a> Item<'a> {
         })
     }
 
+    /// The inverse of [`Self::write_text`].
+    pub(super) fn parse_interval(text: &str) -> Option<Self> {
+        let (months, rest) = text.strip_prefix('P')?.strip_suffix('S')?.split_once('M')?;
+        let (days, (hours, seconds)) =
+            rest.split_once("DT").and_then(|(days, time)| Some((days, time.split_once('H')?)))?;
+        let Self::Decimal { digits, scale: scale @ 0..=9 } = Self::parse_decimal(seconds)? else {
+            return None;
+        };
+        let hours = i128::from(hours.parse::<i64>().ok()?) * (DAY_NANOSECONDS / 24);
+        let nanoseconds =
+            digits.checked_mul(numeric::POWERS_OF_TEN[9 - scale as usize])?.checked_add(hours)?;
+        Some(Self::Interval { months: months.parse().ok()?, days: days.parse().ok()?, nanoseconds })
+    }
+
     /// A number in plain or scientific notation, if its digits fit 128 bits.
     pub(super) fn parse_decimal(text: &str) -> Option<Self> {
         let (number, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));

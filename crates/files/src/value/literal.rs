@@ -138,14 +138,7 @@ impl<'a> Writer<'a> {
         let misfit = || item.misfit(&from, &self.type_name);
         let checked = match (item, to) {
             (Item::Text(bytes), SqlType::Numeric(_) | SqlType::Interval { .. } | SqlType::Uuid) => {
-                // The input function would round.
-                let decimal = Item::parse_decimal(as_text(bytes).ok_or_else(misfit)?);
-                if let (Some(Item::Decimal { digits, scale }), SqlType::Numeric(limits)) = (decimal, to)
-                    && is_rounded(i256::from_i128(digits), scale, limits)
-                {
-                    return Err(misfit());
-                }
-                item
+                as_text(bytes).filter(|text| !may_be_rounded(text, to)).map(|_| item).ok_or_else(misfit)?
             }
             (Item::Decimal { digits, scale }, SqlType::Numeric(limits)) => {
                 (!is_rounded(i256::from_i128(digits), scale, limits)).then_some(item).ok_or_else(misfit)?
@@ -281,4 +274,25 @@ fn is_rounded(digits: i256, scale: i16, limits: Option<(u16, i16)>) -> bool {
     let excess = limits.map_or(0, |(_, kept)| i32::from(scale) - i32::from(kept));
     let power = || i256::from_i128(10).checked_pow(excess as u32);
     excess > 0 && power().map_or(digits, |power| digits % power) != i256::ZERO
+}
+
+/// Whether the type's input function could round the text.
+fn may_be_rounded(text: &str, ty: SqlType) -> bool {
+    match ty {
+        SqlType::Numeric(Some((_, scale))) => {
+            let (number, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
+            let point = number.find('.').unwrap_or(number.len()) as i64;
+            let last = number.rfind(|digit| matches!(digit, '1'..='9')).map(|last| last as i64);
+            let decimals = last.map(|last| last - point + i64::from(last < point));
+            decimals.is_some_and(|decimals| {
+                decimals - i64::from(exponent.parse().unwrap_or(0_i32)) > scale.into()
+            })
+        }
+        // Only the form that an export writes is understood here.
+        SqlType::Interval { steps } if steps != [1; 3] && !text.ends_with("infinity") => {
+            let mut scratch = Vec::new();
+            Item::parse_interval(text).and_then(|item| item.to_stored(ty, &mut scratch)).is_none()
+        }
+        _ => false,
+    }
 }
