@@ -23,8 +23,9 @@ lint: clippy
 	$(RUN) ruff check
 	$(RUN) mypy
 
+# The whole workspace, so that dependencies get the same features as for the extension, and are built once.
 test-rust:
-	$(RUN) cargo test $(CARGO_FLAGS) -p pgcolumnar-copy -p pgcolumnar-format -p pgcolumnar-engine -p pgcolumnar-files
+	$(RUN) sh -c 'cargo test $(CARGO_FLAGS) --features pg$$PG --workspace'
 
 test-server:
 	$(RUN) pytest --numprocesses=2 --dist=loadfile $(ARGS)
