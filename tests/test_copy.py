@@ -184,6 +184,17 @@ def test_an_error_after_a_skipped_row(twins, installation):
             assert compare_copy(twins, "COPY t FROM {source} (ON_ERROR ignore)", data).error
 
 
+def test_a_trigger_that_sets_the_time_zone(twins):
+    twins.run(
+        "CREATE TABLE t (k int, at timestamptz)",
+        """CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM set_config('timezone', (NEW.k / 2000)::text, true); RETURN NEW; END $$""",
+        "CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
+    )
+    assert compare_copy(twins, "COPY t FROM {source}", lines(0, 9000, "{k}\t2025-01-01\n")).native_line_count
+    compare_rows(twins)
+
+
 def test_serializable(twins):
     twins.run(TABLE, "CREATE TABLE u (k int)")
     other = twins.connect()

@@ -53,6 +53,8 @@ pub unsafe fn take_over(cid: u32, options: InsertOptions, is_batch: bool) {
         let reader = Reader {
             state,
             parser: Arc::new(parser),
+            // SAFETY: only this thread touches the setting.
+            time_zone: unsafe { pg_sys::session_timezone },
             input: Input::take_from(state),
             jobs: Jobs::new(),
             job_bytes: 0,
@@ -73,6 +75,8 @@ type Parsed = (Vec<u8>, Result<(Vec<InputColumn>, Lines), Error>);
 struct Reader {
     state: State,
     parser: Arc<Parser>,
+    /// The zone that the parser was made for.
+    time_zone: *mut pg_sys::pg_tz,
     input: Input,
     jobs: Jobs<Parsed>,
     /// The size of their text.
@@ -168,10 +172,10 @@ impl Source for Reader {
             self.spent.push(spent.columns);
         }
         let (mut chunk, lines) = (std::mem::take(&mut self.chunk), std::mem::take(&mut self.lines));
-        self.lines_before += lines.count_before(lines.row_count());
+        self.lines_before += lines.count_before(spent.row_count);
         self.point_at_next_line();
-        chunk.drain(..lines.start(lines.row_count()));
-        if chunk.is_empty() {
+        chunk.drain(..lines.start(spent.row_count));
+        if chunk.is_empty() && !self.is_outdated() {
             drop(std::mem::take(&mut chunk));
             if let Some((chunk, parsed)) = self.next_parsed() {
                 let (columns, mut lines) = parsed.unwrap_or_else(fail_to_buffer);
@@ -186,6 +190,12 @@ impl Source for Reader {
         }
         self.hand_back(chunk);
         None
+    }
+
+    /// A trigger may set the time zone.
+    fn is_outdated(&self) -> bool {
+        // SAFETY: only this thread touches the setting.
+        self.time_zone != unsafe { pg_sys::session_timezone }
     }
 
     #[inline]

@@ -26,8 +26,13 @@ pub struct Batch {
 
 /// Every row number is one in the latest batch.
 pub trait Source {
-    /// After `None`, the COPY reads on with its own parser. `spent` is the batch before.
+    /// After `None`, the COPY reads on with its own parser. `spent` is what was loaded of the batch before.
     fn next_batch(&mut self, spent: Batch) -> Option<Batch>;
+
+    /// Whether a setting has changed that the remaining rows depend on. They are then not loaded.
+    fn is_outdated(&self) -> bool {
+        false
+    }
 
     /// Makes errors name this row.
     fn point_at(&self, row: usize);
@@ -142,9 +147,9 @@ impl Feed {
             loop {
                 let outcome = match &mut self.source {
                     None => Outcome::Unparsed,
-                    Some(source) if self.row == self.batch.row_count => {
+                    Some(source) if self.row == self.batch.row_count || source.is_outdated() => {
                         crate::budget::check_headroom();
-                        self.row = 0;
+                        self.batch.row_count = std::mem::take(&mut self.row);
                         match source.next_batch(std::mem::take(&mut self.batch)) {
                             Some(batch) => self.batch = self.target.accept(batch),
                             None => self.source = None,
