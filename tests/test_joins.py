@@ -5,7 +5,8 @@ from native import nodes, run_native, small_stripes, steps
 
 OWN_JOINS = {"Hash Join", "Merge Join", "Nested Loop"}
 ROWS = """
-    SELECT i AS id, NULLIF(i * 7 % {keys}, 3) AS k, (NULLIF(i % {keys}, 5))::int8 AS wide, (i % 9)::int2 AS small,
+    SELECT i AS id, NULLIF(i * 7 % {keys}, 3) AS k, (NULLIF(i % {keys}, 5))::int8 AS wide,
+    (i % 9)::int2 AS small,
         NULLIF('name ' || i % {keys}, 'name 4') AS name, ('c' || i % 50)::char({pad}) AS code,
         (i % {keys} / 4.0)::numeric({numeric}) AS price, date '2020-01-01' + i % {keys} AS day,
         i % 11 / 2.0::float8 AS ratio, ARRAY[i % 4] AS tags
@@ -96,7 +97,8 @@ def test_heap_values_that_are_stored_apart(twins):
     twins.run(
         "CREATE TABLE f AS SELECT i % 20 k FROM generate_series(1, 5000) i",
         "CREATE TABLE h (flag bool, body text, n int8, tag name, k int2) USING heap",
-        """INSERT INTO h SELECT i > 5, (SELECT string_agg(md5(j::text), '') FROM generate_series(1, i * i * 3) j)
+        """INSERT INTO h SELECT i > 5, (SELECT string_agg(md5(j::text), '')
+           FROM generate_series(1, i * i * 3) j)
            || repeat('x', i * 900), i, 't' || i, i FROM generate_series(0, 9) i""",
     )
     for condition in "true", "h.flag":
@@ -119,7 +121,8 @@ def test_steps_above_joins_are_native(tables):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT f.id, d.* FROM fact f LEFT JOIN (SELECT id, 1 one, coalesce(k, 0) c FROM dim) d ON d.id = f.k",
+        """SELECT f.id, d.* FROM fact f LEFT JOIN (SELECT id, 1 one, coalesce(k, 0) c FROM dim) d
+           ON d.id = f.k""",
         """SELECT s.c, count(*) FROM fact f LEFT JOIN (SELECT d.id, coalesce(p.k, d.k, -1) c
            FROM dim d LEFT JOIN plain p ON p.id = d.k) s ON s.id = f.k GROUP BY 1""",
         """SELECT f.id, d.id, p.id FROM fact f LEFT JOIN dim d ON d.id = f.k LEFT JOIN plain p ON p.id = d.k
@@ -194,7 +197,8 @@ def test_changes_and_row_locks_use_postgres_joins(tables):
 
 def test_queries_without_a_columnar_table_keep_their_plans(tables):
     sql = """SELECT a.small, count(*) FROM plain a JOIN plain b USING (k, wide)
-        WHERE a.id > (SELECT avg(id) FROM plain c WHERE c.k = a.k) AND a.k NOT IN (SELECT id FROM late) GROUP BY 1"""
+        WHERE a.id > (SELECT avg(id) FROM plain c WHERE c.k = a.k) AND a.k NOT IN (SELECT id FROM late)
+        GROUP BY 1"""
     assert tables.plan(sql) == "\n".join(
         line for (line,) in tables.heap.execute(f"EXPLAIN (COSTS OFF) {sql}")
     )

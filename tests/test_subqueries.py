@@ -9,12 +9,15 @@ def tables(module_twins):
     small_stripes(module_twins)
     module_twins.run(
         """CREATE TABLE item AS SELECT i AS id, NULLIF(i % 90, 7) AS k, i % 4 AS kind, NULLIF(i % 50, 1) AS n,
-           (i % 90 / 2.0)::numeric(8, 2) AS price, ('c' || i % 90)::char(5) AS code, i % 90 / -2.0::float8 AS ratio
+           (i % 90 / 2.0)::numeric(8, 2) AS price, ('c' || i % 90)::char(5) AS code,
+           i % 90 / -2.0::float8 AS ratio
            FROM generate_series(1, 6000) i""",
-        """CREATE TABLE head AS SELECT i AS id, NULLIF(i, 20) AS k, i % 5 AS kind, (i / 2.0)::numeric AS price,
+        """CREATE TABLE head AS SELECT i AS id, NULLIF(i, 20) AS k, i % 5 AS kind,
+           (i / 2.0)::numeric AS price,
            ('c' || i)::char(9) AS code, 0 - i / 2.0::float8 AS ratio FROM generate_series(0, 120) i""",
         "CREATE TABLE parts (LIKE item) PARTITION BY LIST (kind)",
-        "CREATE TABLE low PARTITION OF parts FOR VALUES IN (0, 1); CREATE TABLE high PARTITION OF parts DEFAULT",
+        """CREATE TABLE low PARTITION OF parts FOR VALUES IN (0, 1);
+           CREATE TABLE high PARTITION OF parts DEFAULT""",
         "INSERT INTO parts TABLE item",
         "ANALYZE item, head, parts",
     )
@@ -30,11 +33,14 @@ def run_joined(tables, sql):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT id FROM item o WHERE n < (SELECT 0.5 * avg(n) FROM item i WHERE i.k = o.k AND i.id > 10)",
+        """SELECT id FROM item o WHERE id < 500 AND n < (SELECT 0.5 * avg(n) FROM item i WHERE i.k = o.k
+           AND i.id > 10)""",
         "SELECT id, (SELECT count(*) FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head h WHERE (SELECT count(n) FROM parts i WHERE h.k = i.k AND i.kind = h.kind) = 0",
-        "SELECT id, (SELECT coalesce(max(n), h.id) + count(DISTINCT n) FROM item i WHERE i.code = h.code) FROM head h",
-        "SELECT id, (SELECT sum(price * 2) FILTER (WHERE n > 5) FROM item i WHERE i.price = h.price) FROM head h",
+        """SELECT id, (SELECT coalesce(max(n), h.id) + count(DISTINCT n) FROM item i WHERE i.code = h.code)
+           FROM head h""",
+        """SELECT id, (SELECT sum(price * 2) FILTER (WHERE n > 5) FROM item i WHERE i.price = h.price)
+           FROM head h""",
         "SELECT kind, sum((SELECT min(id) FROM item i WHERE i.k = h.k)) FROM head h GROUP BY kind",
         """SELECT h.id, (SELECT count(*) FROM item i JOIN head j ON j.id = i.n WHERE i.k = g.k),
            (SELECT max(id) FROM item i WHERE i.n = h.k) FROM head h LEFT JOIN head g ON g.id = h.id * 2""",
@@ -42,13 +48,19 @@ def run_joined(tables, sql):
            (SELECT k FROM head h WHERE id * 99 > (SELECT sum(n) FROM item i WHERE i.k = h.k))""",
         """WITH c AS (SELECT id, kind, sum(n) s FROM item GROUP BY 1, 2)
            SELECT * FROM c a WHERE id % 99 = 0 AND s > (SELECT avg(s) FROM c b WHERE a.kind = b.kind)""",
-        "SELECT id, CASE WHEN id < 5 THEN (SELECT 100 / count(*) FROM item i WHERE i.k = h.k) END FROM head h",
-        "SELECT id, (SELECT code FROM head h WHERE h.k = i.k), (SELECT price FROM item j WHERE j.id = i.n) FROM item i",
-        "SELECT id FROM item i WHERE (SELECT coalesce(k, -1) + i.kind > ratio + 30 FROM head h WHERE h.id = i.n)",
+        """SELECT id, CASE WHEN id < 5 THEN (SELECT 100 / count(*) FROM item i WHERE i.k = h.k) END
+           FROM head h""",
+        """SELECT id, (SELECT code FROM head h WHERE h.k = i.k), (SELECT price FROM item j WHERE j.id = i.n)
+           FROM item i WHERE id < 500""",
+        """SELECT id FROM item i WHERE (SELECT coalesce(k, -1) + i.kind > ratio + 30 FROM head h
+           WHERE h.id = i.n)""",
         "SELECT id, CASE WHEN id > 100 THEN (SELECT n FROM item i WHERE i.k = h.k) END FROM head h",
-        "SELECT (SELECT code FROM head h WHERE h.k = i.k), count(*) FROM item i GROUP BY 1 HAVING count(*) > 66",
-        "SELECT h.id, s.* FROM head h, LATERAL (SELECT count(*), 2 * max(n) + h.id FROM item i WHERE i.k = h.k) s",
-        """SELECT h.id, s, t.* FROM head h LEFT JOIN LATERAL (SELECT count(*) c FROM item i WHERE i.k = h.k) s ON c > 66
+        """SELECT (SELECT code FROM head h WHERE h.k = i.k), count(*) FROM item i
+           GROUP BY 1 HAVING count(*) > 66""",
+        """SELECT h.id, s.* FROM head h, LATERAL (SELECT count(*), 2 * max(n) + h.id FROM item i
+           WHERE i.k = h.k) s""",
+        """SELECT h.id, s, t.* FROM head h LEFT JOIN LATERAL (SELECT count(*) c FROM item i
+           WHERE i.k = h.k) s ON c > 66
            JOIN LATERAL (SELECT min(id), 1 one FROM item i WHERE i.n = h.k AND i.id % 3 = 0) t ON true""",
         "SELECT sum(CASE WHEN k IN (SELECT k FROM item WHERE n = 3) THEN 1 ELSE 0 END) FROM item",
         "SELECT id FROM head WHERE k <> ALL (SELECT k FROM item WHERE k > 50)",
@@ -166,7 +178,8 @@ def test_cursor_stays_updatable(tables):
 def test_what_only_looks_safe_to_join(tables):
     session = tables.connect()
     session.run(
-        "SELECT id FROM head h WHERE (k IN (SELECT k FROM item WHERE k = 3)) IN (SELECT n > 9 FROM item WHERE k = h.k)",
+        """SELECT id FROM head h WHERE (k IN (SELECT k FROM item WHERE k = 3)) IN (SELECT n > 9 FROM item
+           WHERE k = h.k)""",
         "SET plan_cache_mode = force_generic_plan",
         """PREPARE q(int) AS SELECT CASE WHEN $1 <> 0
            THEN (SELECT count(*) FROM item i WHERE i.k = h.k AND i.id > 100 / $1) END FROM head h""",

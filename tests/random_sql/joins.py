@@ -112,7 +112,8 @@ class JoinGenerator:
         # Over a constant, a column needs a placeholder below an outer join.
         subqueries = [
             f"SELECT id, coalesce(v, 1) AS v, {columns} {source}",
-            f"SELECT id, 4 AS v, {columns} {source} AND id % 2 = 0 UNION ALL SELECT * {source} AND id % 2 = 1",
+            f"""SELECT id, 4 AS v, {columns} {source} AND id % 2 = 0 UNION ALL SELECT * {source}
+               AND id % 2 = 1""",
             f"SELECT id, count(v)::int AS v, {columns} {source} GROUP BY id, {columns}",
             f"SELECT * {source} ORDER BY id LIMIT 300",
             f"WITH kept AS MATERIALIZED (SELECT * {source}) TABLE kept",
@@ -151,7 +152,8 @@ class JoinGenerator:
             if self.chance(0.2):
                 aliases.append(nested := next(self.aliases))
                 inner_kind = self.random.choice(["", "LEFT", "FULL"])
-                joined = f"({joined} {inner_kind} JOIN {self.relation(most_rows).sql} {nested} ON {right}.a = {nested}.id)"
+                joined = f"""({joined} {inner_kind} JOIN {self.relation(most_rows).sql} {nested}
+                   ON {right}.a = {nested}.id)"""
             sql += f" {kind} JOIN {joined} ON {keys}{self.match(left, right)}"
             row_count += other.row_count
         return sql, aliases, row_count
@@ -173,14 +175,17 @@ class JoinGenerator:
             [
                 f"{negation} EXISTS (SELECT {correlated})",
                 f"{negation} EXISTS (SELECT {correlated})",
-                f"{outer}.{mine} {negation} IN (SELECT {inner}.{theirs} {random.choice([plain, correlated])})",
-                f"{outer}.{mine} {negation} IN (SELECT {inner}.{theirs} {plain} AND {inner}.{theirs} IS NOT NULL)",
+                f"""{outer}.{mine} {negation} IN
+                   (SELECT {inner}.{theirs} {random.choice([plain, correlated])})""",
+                f"""{outer}.{mine} {negation} IN (SELECT {inner}.{theirs} {plain}
+                   AND {inner}.{theirs} IS NOT NULL)""",
                 f"{outer}.v {negation} IN (SELECT count(*) {plain} GROUP BY {inner}.a)",
                 f"({outer}.a, {outer}.v) {negation} IN (SELECT {inner}.a, {inner}.v {plain})",
                 f"{outer}.v % 4 {random.choice(['=', '<', '>='])} (SELECT {aggregate} {correlated})",
                 f"{outer}.v % 4 {random.choice(['=', '<', '>='])} (SELECT {aggregate} {correlated})",
                 f"{outer}.v < (SELECT {aggregate} {plain})",
-                f"{outer}.{mine} >= (SELECT s.{theirs} FROM {self.relation(150).sql} s WHERE s.id = {outer}.a)",
+                f"""{outer}.{mine} >= (SELECT s.{theirs} FROM {self.relation(150).sql} s
+                   WHERE s.id = {outer}.a)""",
                 f"{outer}.id > (SELECT {inner}.id {correlated} ORDER BY 1 DESC LIMIT 1)",
             ]
         )
