@@ -269,3 +269,11 @@ def test_estimates_without_analyze_and_for_composite_keys(twins):
     ]:
         [(actual,)] = twins.run(f"SELECT count(*) FROM ({sql}) q")
         assert 0.5 < nodes(twins, sql, "COSTS")[0]["Plan Rows"] / int(actual) < 2, sql
+
+
+def test_merge_from_one_row_uses_postgres_joins(tables):
+    if tables.cluster.installation.major < 15:
+        pytest.skip("MERGE is new in PostgreSQL 15")
+    sql = "MERGE INTO parts USING (VALUES (7)) s (n) ON k = n WHEN NOT MATCHED THEN INSERT (id) VALUES (n)"
+    assert not steps(tables, sql, "join")
+    tables.run("BEGIN", sql)

@@ -24,7 +24,7 @@ pub struct Key {
 pub struct Clauses {
     pub keys: Vec<Key>,
     pub conditions: Vec<Expression>,
-    /// Of one evaluation of the conditions, by kernels where there are any.
+    /// Of one evaluation of the conditions, by kernels.
     pub condition_cost: f64,
     /// They apply to the joined rows, with those that an outer join adds.
     pub filters: Vec<Expression>,
@@ -76,12 +76,9 @@ impl Clauses {
                     (kind == JoinKind::Inner).then(|| clauses.filters.push(clause))?;
                 } else {
                     clauses.conditions.push(clause);
-                    // Without keys, it decides between this join and PostgreSQL's, so it has to be right.
-                    clauses.condition_cost += if clauses.keys.is_empty() {
-                        cost::evaluate(&[clause])
-                    } else {
-                        cost::natively(cost)
-                    };
+                    // If PostgreSQL has to test every pair of rows, its own loop does that best.
+                    (!clauses.keys.is_empty() || clause.obstacle().is_none()).then_some(())?;
+                    clauses.condition_cost += cost::natively(cost);
                 }
             }
         }
