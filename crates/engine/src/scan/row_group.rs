@@ -50,6 +50,11 @@ impl OpenRowGroup {
             statistics.groups_skipped_by_join += 1;
             return None;
         }
+        // Strings are dear to decode, so conditions on words go first, which may spare whole pages of them.
+        if plan.may_skip_rows() {
+            let is_string = |&column: &usize| !plan.types[column].is_word();
+            conditions.sort_by_key(|&index| plan.conditions[index].columns.iter().any(is_string));
+        }
         statistics.groups_read += 1;
         statistics.bytes_read += rows.size_bytes();
         Some(Self { rows, conditions })
