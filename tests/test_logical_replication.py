@@ -141,7 +141,9 @@ def test_decoded_changes_equal_heaps(publisher, layout, identity):
             "ALTER TABLE t ALTER later TYPE bigint",
             "CREATE UNLOGGED TABLE unlogged AS TABLE t",
         )
-        twins.run("COPY t FROM STDIN", copy_data=b"3000\tcopied\t1\n")
+        twins.run(
+            "COPY t FROM STDIN", copy_data=b"".join(b"%d\tcopied\t1\n" % id for id in range(3000, 5000))
+        )
         twins.run("TRUNCATE t")
         publisher.crash()
         twins = twins.connect()
