@@ -1,4 +1,4 @@
-"""Forty queries on sensor readings, sales, visits and events, as time against DuckDB, and the cost of spilling."""
+"""Forty queries on four generated tables, as time against DuckDB, and the cost of spilling."""
 
 import argparse
 import math
