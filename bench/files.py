@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from psycopg.sql import quote
 
 from bench.clickbench.answers import Reference
+from bench.clickbench.report import FLOOR_SECONDS
 from bench.clickbench.systems import SERVER_SETTINGS, DuckDB
 from bench.clickbench.workload import Workload, add_workload_options
 from bench.measure import cpu_seconds, machine, megabytes, say, table, timed
@@ -22,7 +23,6 @@ from harness.twins import text_rows
 
 PARTS = ["transfer", "queries"]
 # As in ClickBench's own ranking, so that the quickest queries do not decide a mean of ratios.
-CUSHION_SECONDS = 0.01
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -126,14 +126,14 @@ class Contest:
                 objection = Reference.load(answer).objection(list(text_rows(result)))
                 assert objection is None, f"Q{number}: {objection}"
                 checked += 1
-        ratios = [(ours + CUSHION_SECONDS) / (theirs + CUSHION_SECONDS) for ours, theirs in times.values()]
+        ratios = [(ours + FLOOR_SECONDS) / (theirs + FLOOR_SECONDS) for ours, theirs in times.values()]
         times["total"] = sum(ours for ours, _ in times.values()), sum(theirs for _, theirs in times.values())
         rows = [
             [name, f"{a * 1000:,.1f}", f"{b * 1000:,.1f}", f"{a / b:.2f}"] for name, (a, b) in times.items()
         ]
         return (
             table(["ms", "foreign table", "DuckDB", "ratio"], rows)
-            + f"\nGeometric mean of the ratios, with 10 ms added to each time: {geometric_mean(ratios):.2f}."
+            + f"\nGeometric mean of the ratios, with 1 ms added to each time: {geometric_mean(ratios):.2f}."
             + f" {checked} of {len(queries)} answers were checked against heap's, and agree.\n"
         )
 

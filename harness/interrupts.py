@@ -1,6 +1,8 @@
 """A statement for each long loop of the extension. Tests interrupt them, and a benchmark times that."""
 
-from harness.cluster import Connection
+import os
+
+from harness.cluster import Connection, wait_until
 
 LONG_STATEMENTS = {
     "load": "INSERT INTO large SELECT g, g, g FROM (SELECT generate_series(1, 1000000000) g) s",
@@ -24,3 +26,8 @@ def create_large_table(connection: Connection, row_count: int) -> None:
         f"INSERT INTO large SELECT g, g % 10, md5(g::text) FROM generate_series(1, {row_count}) g"
     )
     connection.execute("DELETE FROM large WHERE k < 6")
+
+
+def wait_for_helpers(pid: int) -> None:
+    """Fails if a helper outlives its statement, but for the moment that the kernel takes to unlist it."""
+    wait_until(lambda: len(os.listdir(f"/proc/{pid}/task")) == 1, "the helper threads are gone", seconds=1)

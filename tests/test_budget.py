@@ -1,12 +1,12 @@
 """The threads and memory that sessions share, and what happens to them when a query is cut short."""
 
-import os
 
 import psycopg
 import pytest
 from native import run_native, steps
 
 from harness.cluster import value, wait_until
+from harness.interrupts import wait_for_helpers
 
 GROUPING = "SELECT count(*), sum(n), max(label) FROM (SELECT label, count(*) n FROM wide GROUP BY a, label) s"
 TOKENS = "SELECT count(*) FROM pg_locks WHERE locktype = 'userlock'"
@@ -66,7 +66,7 @@ def test_a_stopped_query_gives_everything_back(wide, stalled, stop):
     wide.columnar.execute(f"SELECT {stop}({pid})")
     wait_until(lambda: value(wide.columnar, TOKENS) == 0, "the tokens are free")
     if stop == "pg_cancel_backend":
-        assert len(os.listdir(f"/proc/{pid}/task")) == 1
+        wait_for_helpers(pid)
 
 
 def test_a_caught_error_gives_everything_back(session):
@@ -96,3 +96,11 @@ def test_grouping_spills_under_a_small_budget(session):
 def test_stock_work_mem_does_not_starve_a_query(session):
     session.run("SET work_mem = '1MB'")
     assert "Bytes Spilled" not in steps(session, GROUPING, "aggregate", "ANALYZE")[0]
+
+
+def test_a_grouping_on_a_busy_server_asks_for_memory_as_it_goes(wide, stalled):
+    other = wide.connect()
+    other.run("SET pgcolumnar.max_threads = 3; SET pgcolumnar.max_memory = '1GB'")
+    sql = "SELECT count(*) FROM (SELECT DISTINCT repeat(label, 12) || a FROM wide) s"
+    step = steps(other, sql, "aggregate", "ANALYZE")[0]
+    assert step["Threads"] == 1 and "Bytes Spilled" not in step

@@ -1,6 +1,5 @@
 """A full disk, a lack of memory and interrupts end a statement, and harm neither the server nor the table."""
 
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ import psycopg
 import pytest
 
 from harness.cluster import value, wait_until
-from harness.interrupts import LONG_STATEMENTS, create_large_table
+from harness.interrupts import LONG_STATEMENTS, create_large_table, wait_for_helpers
 from harness.tables import check_structures, check_tables
 
 NOISE = "SELECT g, md5(g::text) || md5((-g)::text) FROM (SELECT generate_series(1, {}) g) s".format
@@ -61,7 +60,7 @@ def test_interrupt(large, name, function):
         observer.execute(f"SELECT {function}({pid})")
         assert isinstance(statement.exception(), psycopg.errors.QueryCanceled | psycopg.errors.AdminShutdown)
     if function == "pg_cancel_backend":
-        assert len(os.listdir(f"/proc/{pid}/task")) == 1, "a helper thread outlived its statement"
+        wait_for_helpers(pid)
     assert value(observer, digest) == before
     check_structures(observer)
 

@@ -16,6 +16,14 @@ pub fn set_join_conditions(path: &mut CustomPath, conditions: *mut List) {
     }
 }
 
+/// Whether the relation's rows are partial aggregates, which 19 can compute before a join.
+pub fn is_partly_grouped(_rel: &pg_sys::RelOptInfo) -> bool {
+    cfg_select! {
+        pg_since = "19" => !_rel.agg_info.is_null(),
+        _ => false,
+    }
+}
+
 /// The relation that a column is of. It is unsigned before 15.
 pub fn relation_number(var: &pg_sys::Var) -> i64 {
     var.varno.into()

@@ -3,19 +3,24 @@
 //! PostgreSQL pins each page and finds its visible tuples. Only the needed attributes are then taken from
 //! them, a column at a time, and the engine evaluates the scan's conditions.
 
-use pgcolumnar_engine::Rows;
+use pgcolumnar_engine::vector::EvalError;
+use pgcolumnar_engine::{Rows, prefetch};
 use pgcolumnar_format::{ColumnBuffer, Value};
 use pgrx::pg_sys::{self, Datum, HeapTupleHeaderData, ScanDirection, ScanState};
 
-use super::node::in_context;
+use super::node::{in_context, report};
 use super::source::{has_room, push};
 use crate::compat;
 use crate::storage::values::{ColumnType, missing_value};
+
+const PAGE_SIZE: usize = pg_sys::BLCKSZ as usize;
+const CACHE_LINE_BYTES: usize = 64;
 
 pub struct HeapRows {
     state: *mut ScanState,
     /// Every attribute up to the last that is needed.
     attributes: Vec<Attribute>,
+    last_buffer: pg_sys::Buffer,
     tuples: Vec<Tuple>,
     is_finished: bool,
 }
@@ -84,7 +89,7 @@ impl HeapRows {
         };
         let attributes =
             all[..numbers.last().map_or(0, |&last| last as usize)].iter().map(attribute).collect();
-        Self { state, attributes, tuples: Vec::new(), is_finished: false }
+        Self { state, attributes, last_buffer: 0, tuples: Vec::new(), is_finished: false }
     }
 
     pub fn next_rows(&mut self) -> Option<Rows> {
@@ -124,6 +129,13 @@ impl HeapRows {
             }
             let scan = &mut *state.ss_currentScanDesc.cast::<pg_sys::HeapScanDescData>();
             let page = pg_sys::BufferGetPage(scan.rs_cbuf).cast::<pg_sys::PageHeaderData>();
+            // Neighbouring blocks tend to be neighbours in the pool, and tuples are met against the order of
+            // their addresses, which the processor's own prefetching does not follow.
+            let follows = std::mem::replace(&mut self.last_buffer, scan.rs_cbuf) + 1 == scan.rs_cbuf;
+            let coming = page.wrapping_byte_add(if follows { PAGE_SIZE } else { 0 });
+            (0..PAGE_SIZE)
+                .step_by(CACHE_LINE_BYTES)
+                .for_each(|offset| prefetch(coming.wrapping_byte_add(offset)));
             let pointers = (&raw const (*page).pd_linp).cast::<pg_sys::ItemIdData>();
             self.tuples.extend(
                 scan.rs_vistuples[scan.rs_cindex as usize..scan.rs_ntuples as usize].iter().map(|&number| {
@@ -152,8 +164,19 @@ impl HeapRows {
                 let mut column = attribute.is_needed.then(|| columns.next()).flatten();
                 match (&mut column, attribute.length) {
                     (Some(column), 4) if are_complete && attribute.is_by_value => {
+                        let (count, mut tuples) = (self.tuples.len(), self.tuples.iter_mut());
+                        let next = || Some(tuples.next()?.take(4, 4).cast::<i32>().read().into());
+                        column
+                            .extend_words(count, next)
+                            .unwrap_or_else(|error| report(EvalError::from(error)));
+                    }
+                    (column, -1)
+                        if are_complete && self.tuples.iter().all(|tuple| tuple.is_at_short_value()) =>
+                    {
                         for tuple in &mut self.tuples {
-                            push(column, Value::Word(tuple.take(4, 4).cast::<i32>().read().into()));
+                            let size = usize::from(*tuple.position >> 1);
+                            let value = std::slice::from_raw_parts(tuple.take(1, size).add(1), size - 1);
+                            column.iter_mut().for_each(|column| push(column, Value::Bytes(value)));
                         }
                     }
                     (None, length @ 1..) if are_complete => {
@@ -199,6 +222,17 @@ impl Tuple {
             (*self.header).t_infomask & pg_sys::HEAP_HASNULL as u16 != 0
                 && *(&raw const (*self.header).t_bits).cast::<u8>().add(index / 8) & 1 << (index % 8) == 0
         }
+    }
+
+    /// Whether the next value has a header of one byte, which holds its size, and is stored in place.
+    ///
+    /// # Safety
+    /// The next value is a varlena.
+    #[inline(always)]
+    unsafe fn is_at_short_value(&self) -> bool {
+        // SAFETY: by the caller's promise. Padding before a longer header is zero.
+        let first_byte = unsafe { *self.position };
+        first_byte & 1 == 1 && first_byte != 1
     }
 
     /// Steps over the next value, and returns where it starts. Tuples themselves are fully aligned.

@@ -10,12 +10,17 @@ use super::source::Source;
 use super::spill::SpillFile;
 use crate::budget::{self, Budget};
 
+/// The estimate for a grouping is its worst case. On a busy server, reserving that would make others spill.
+const FIRST_GROUPING_BYTES: usize = 64 << 20;
+
 pub struct Host {
     pub fallback: Fallback,
     /// Indexed by scan id.
     pub sources: Vec<Source>,
-    /// The most that the plan could use without spilling.
-    pub wanted_memory_bytes: usize,
+    /// The most that the plan's joins could use without spilling.
+    pub join_memory_bytes: usize,
+    /// The same for its groupings, which can also ask for memory as they go.
+    pub grouping_memory_bytes: usize,
     /// False when PostgreSQL's own workers share the scan.
     pub wants_helpers: bool,
     /// Held only during a call into the engine, so that an idle cursor keeps none.
@@ -30,7 +35,8 @@ impl Host {
         Self {
             fallback,
             sources: Vec::new(),
-            wanted_memory_bytes: 0,
+            join_memory_bytes: 0,
+            grouping_memory_bytes: 0,
             wants_helpers: true,
             threads: None,
             helper_count: 0,
@@ -86,8 +92,18 @@ impl pgcolumnar_engine::Host for Host {
         let threads = Budget::acquire(if self.wants_helpers { budget::thread_limit() } else { 1 });
         self.helper_count = self.threads.insert(threads).helper_count();
         let memory = self.memory.insert(Budget::acquire(1));
-        memory.reserve_memory(self.wanted_memory_bytes);
+        let is_server_busy = self.wants_helpers && self.helper_count + 1 < budget::thread_limit();
+        let grouping_bytes =
+            self.grouping_memory_bytes.min(if is_server_busy { FIRST_GROUPING_BYTES } else { usize::MAX });
+        memory.reserve_memory(self.join_memory_bytes.saturating_add(grouping_bytes));
         Resources { helper_count: self.helper_count, memory_bytes: memory.memory_bytes() }
+    }
+
+    fn grow_memory(&mut self, wanted_bytes: usize) -> Option<usize> {
+        let memory = self.memory.as_mut()?;
+        let held_bytes = memory.memory_bytes();
+        memory.reserve_memory(wanted_bytes);
+        Some(memory.memory_bytes()).filter(|&granted_bytes| granted_bytes > held_bytes)
     }
 
     fn write_spill(&mut self, bytes: &[u8]) -> u64 {

@@ -19,6 +19,11 @@ pub trait Host: expr::Host {
     /// Called at most once for a query, when it turns out not to be tiny.
     fn acquire_resources(&mut self) -> Resources;
 
+    /// Asks for this much memory in all, after `acquire_resources`. Returns what the query now has, if that is more.
+    fn grow_memory(&mut self, _wanted_bytes: usize) -> Option<usize> {
+        None
+    }
+
     /// Appends to the query's temporary file, and returns the offset at which the bytes start.
     fn write_spill(&mut self, bytes: &[u8]) -> u64;
 

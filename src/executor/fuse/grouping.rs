@@ -40,7 +40,9 @@ impl Fuser {
 
         let most_rows = input.most_rows * grouping.sets.len().max(1) as f64;
         let row_bytes = f64::from(width) + STATE_BYTES * (1 + aggregates.len()) as f64;
-        self.want_memory(most_rows * table_count as f64 * row_bytes * MEMORY_MARGIN);
+        let wanted_bytes = most_rows * table_count as f64 * row_bytes * MEMORY_MARGIN;
+        self.host.grouping_memory_bytes =
+            self.host.grouping_memory_bytes.saturating_add(wanted_bytes as usize);
 
         let grouping_sets = (!grouping.sets.is_empty()).then(|| grouping.sets.clone());
         let plan =

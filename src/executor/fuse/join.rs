@@ -43,7 +43,8 @@ impl Fuser {
         let (conditions, outputs) = (over_both(&join.conditions), over_both(&join.outputs));
 
         let row_bytes = f64::from(inner.plan().plan_width) + ROW_OVERHEAD_BYTES;
-        self.want_memory(build.most_rows * row_bytes * MEMORY_MARGIN);
+        let wanted_bytes = build.most_rows * row_bytes * MEMORY_MARGIN;
+        self.host.join_memory_bytes = self.host.join_memory_bytes.saturating_add(wanted_bytes as usize);
         let most_rows = probe.most_rows.max(build.most_rows).max(node.plan().plan_rows);
         let id = self.join_count;
         self.join_count += 1;

@@ -255,10 +255,6 @@ impl Fuser {
         Stream::new(Plan::Scan(Scan { id, columns, conditions: Vec::new() }), RowCount::Scan(id), most_rows)
     }
 
-    fn want_memory(&mut self, size_bytes: f64) {
-        self.host.wanted_memory_bytes = self.host.wanted_memory_bytes.saturating_add(size_bytes as usize);
-    }
-
     /// Whether EXPLAIN ANALYZE is watching.
     fn is_instrumented(&self) -> bool {
         !self.top.state().instrument.is_null()

@@ -73,6 +73,7 @@ unsafe fn is_eligible(pair: Pair) -> bool {
         };
         // A re-check after a concurrent update runs the join again on single rows, which fused scans cannot.
         root.rowMarks.is_null()
+            && !compat::join::is_partly_grouped(rel)
             && matches!((*root.parse).commandType, pg_sys::CmdType::CMD_SELECT | pg_sys::CmdType::CMD_INSERT)
             && rel.reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL
             && (*pair.outer).lateral_relids.is_null()

@@ -81,7 +81,7 @@ impl Sink for FeedSink<'_> {
         if context.state.resources.is_none() && run_bytes.load(Relaxed) == 0 {
             return;
         }
-        let resources = context.resources();
+        let resources = context.resources_for(run_bytes.load(Relaxed) * 3);
         let table_count = (resources.helper_count + 1) * self.groupings.len();
         self.memory.table_bytes.store(resources.memory_bytes / 8 / table_count, Relaxed);
         for grouping in self.all_groupings {

@@ -44,6 +44,17 @@ impl Context<'_> {
         let resources = *self.state.resources.get_or_insert_with(|| self.host.acquire_resources());
         Resources { helper_count: if self.state.is_serial { 0 } else { resources.helper_count }, ..resources }
     }
+
+    /// The resources, with at least this much memory if the host can spare it.
+    pub fn resources_for(&mut self, needed_bytes: usize) -> Resources {
+        if self.resources().memory_bytes < needed_bytes
+            && let Some(granted_bytes) = self.host.grow_memory(needed_bytes)
+            && let Some(resources) = &mut self.state.resources
+        {
+            resources.memory_bytes = granted_bytes;
+        }
+        self.resources()
+    }
 }
 
 pub(crate) trait Operator {
