@@ -22,7 +22,6 @@ from harness.installation import Installation, digest
 from harness.twins import text_rows
 
 PARTS = ["transfer", "queries"]
-# As in ClickBench's own ranking, so that the quickest queries do not decide a mean of ratios.
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -43,7 +43,8 @@ impl Budget {
     /// Raises `memory_bytes` towards `wanted_bytes`, as far as free memory allows.
     pub fn reserve_memory(&mut self, wanted_bytes: usize) {
         if wanted_bytes > self.memory_bytes() {
-            let wanted = wanted_bytes.div_ceil(memory_token_bytes()).min(MEMORY_TOKENS_PER_QUERY);
+            let shared_bytes = wanted_bytes.min(memory_limit_bytes()).saturating_sub(work_mem_bytes());
+            let wanted = shared_bytes.div_ceil(memory_token_bytes()).min(MEMORY_TOKENS_PER_QUERY);
             let missing = wanted.saturating_sub(self.memory_token_count);
             self.memory_token_count += self.take(Resource::Memory, MEMORY_TOKEN_COUNT, missing);
         }
@@ -54,11 +55,9 @@ impl Budget {
         self.thread_count.saturating_sub(1)
     }
 
-    /// What the holder may use: `work_mem` until it reserves more.
+    /// What the holder may use: `work_mem`, and what it has reserved on top of that.
     pub fn memory_bytes(&self) -> usize {
-        // SAFETY: settings are only read and written on the backend thread.
-        let work_mem_bytes = unsafe { pg_sys::work_mem } as usize * 1024;
-        work_mem_bytes.min(memory_limit_bytes()).max(self.memory_token_count * memory_token_bytes())
+        (work_mem_bytes() + self.memory_token_count * memory_token_bytes()).min(memory_limit_bytes())
     }
 
     fn take(&self, resource: Resource, token_count: usize, wanted: usize) -> usize {
@@ -105,6 +104,11 @@ pub fn memory_limit_bytes() -> usize {
         kilobytes => kilobytes as usize * 1024,
     }
     .max(SMALLEST_BYTES)
+}
+
+fn work_mem_bytes() -> usize {
+    // SAFETY: settings are only read and written on the backend thread.
+    (unsafe { pg_sys::work_mem }) as usize * 1024
 }
 
 fn memory_token_bytes() -> usize {
