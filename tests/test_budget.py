@@ -1,6 +1,5 @@
 """The threads and memory that sessions share, and what happens to them when a query is cut short."""
 
-
 import psycopg
 import pytest
 from native import run_native, steps
