@@ -95,7 +95,7 @@ def test_row_groups_and_columns_are_skipped(events):
 
 
 def test_foreign_scan(events):
-    for sql in "SELECT id, tags FROM events WHERE id < 5 FOR UPDATE", "SELECT count(ctid) FROM events":
+    for sql in "SELECT id, tags FROM events WHERE id < 5 FOR UPDATE", "SELECT count(ctid::text) FROM events":
         assert "Foreign Scan" in events.plan(sql)
         events.run(sql)
     events.run("BEGIN", "DECLARE c SCROLL CURSOR FOR SELECT id FROM events", "MOVE 9000 c", "FETCH -2 c")
