@@ -106,7 +106,7 @@ pub fn memory_limit_bytes() -> usize {
     .max(SMALLEST_BYTES)
 }
 
-fn work_mem_bytes() -> usize {
+pub fn work_mem_bytes() -> usize {
     // SAFETY: settings are only read and written on the backend thread.
     (unsafe { pg_sys::work_mem }) as usize * 1024
 }

@@ -35,8 +35,7 @@ impl Replay {
             batch.columns.len() * BATCH_ROWS * size_of::<i64>() + batch.row_count * width as usize;
         self.batches.push(batch);
         self.position += 1;
-        // SAFETY: settings are only read and written on the backend thread.
-        (self.size_bytes <= unsafe { pg_sys::work_mem } as usize * 1024).then_some(self)
+        (self.size_bytes <= crate::budget::work_mem_bytes()).then_some(self)
     }
 }
 

@@ -13,9 +13,8 @@ const ROW_OVERHEAD_BYTES: f64 = 32.0;
 
 /// Whether a top-N can hold so many rows of about `width` bytes.
 pub fn fits_in_memory(row_count: f64, width: i32) -> bool {
-    // SAFETY: settings are only read and written on the backend thread.
-    let work_mem_bytes = f64::from(unsafe { pg_sys::work_mem }) * 1024.0;
-    row_count * (f64::from(width) + ROW_OVERHEAD_BYTES) <= work_mem_bytes.max(LEAST_MEMORY_BYTES)
+    row_count * (f64::from(width) + ROW_OVERHEAD_BYTES)
+        <= (crate::budget::work_mem_bytes() as f64).max(LEAST_MEMORY_BYTES)
 }
 
 /// Whether the query returns just the first rows of its sort. Row locks can skip rows, and sets add some.
