@@ -24,6 +24,12 @@ def limited(cluster, connection, resource, limit):
     cluster.run("prlimit", pid, f"--{resource}=unlimited:")
 
 
+def short_of_memory(cluster, connection, spare_kilobytes):
+    status = Path(f"/proc/{connection.info.backend_pid}/status").read_text()
+    in_use = int(re.search(r"VmData:\s*(\d+)", status)[1])
+    return limited(cluster, connection, "data", (in_use + spare_kilobytes) * 1024)
+
+
 def test_a_file_that_cannot_grow(twins, db, cluster):
     twins.run("CREATE TABLE t (id int, v text)", f"INSERT INTO t {NOISE(5000)}")
     # Above a WAL segment's size, so that only the table meets the limit.
@@ -83,9 +89,7 @@ def test_out_of_memory(large, cluster, sql):
     for spare_kilobytes in 256, 1024, 3000, 5000, 8000, 12_000, 20_000, 30_000:
         victim = large.connect().columnar
         victim.execute("BEGIN; SELECT * FROM large LIMIT 0")
-        status = Path(f"/proc/{victim.info.backend_pid}/status").read_text()
-        in_use = int(re.search(r"VmData:\s*(\d+)", status)[1])
-        with limited(cluster, victim, "data", (in_use + spare_kilobytes) * 1024):
+        with short_of_memory(cluster, victim, spare_kilobytes):
             try:
                 assert victim.execute(sql).fetchall() == expected
             except psycopg.errors.OutOfMemory:
@@ -93,3 +97,14 @@ def test_out_of_memory(large, cluster, sql):
         victim.execute("ROLLBACK")
     assert failures
     check_structures(large.columnar)
+
+
+@pytest.mark.parametrize("spare_kilobytes", [4000, 8000, 12_000])
+def test_a_function_that_leaves_no_memory_to_copy_its_error(twins, cluster, spare_kilobytes):
+    twins.run("""CREATE TABLE t AS SELECT '[' || repeat('[],', (g = 1)::int * 300000) || '1]' v
+                 FROM generate_series(1, 5000) g""")
+    victim = twins.connect().columnar
+    victim.execute("SELECT * FROM t LIMIT 0")
+    with short_of_memory(cluster, victim, spare_kilobytes), pytest.raises(psycopg.errors.OutOfMemory):
+        victim.execute("SELECT count(*) FROM t WHERE v::jsonb IS NULL")
+    assert value(victim, "SELECT count(*) FROM t WHERE v::jsonb IS NOT NULL") == 5000

@@ -41,14 +41,15 @@ pub(crate) fn is_off_limits(size_bytes: usize) -> bool {
     size_bytes > LARGEST_RESCUED_BYTES && HEADROOM.load(Relaxed) == GIVEN_UP
 }
 
-/// Runs `allocate`, and once more with the headroom given up if a small allocation fails.
+/// Runs `allocate`, and gives the headroom up if that fails. A small allocation is then tried again. A large
+/// one ends in an error, which takes memory to report.
 pub(crate) fn rescuing(size_bytes: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     let block = allocate();
-    if block.is_null() && size_bytes <= LARGEST_RESCUED_BYTES {
-        give_up();
-        return allocate();
+    if !block.is_null() {
+        return block;
     }
-    block
+    give_up();
+    if size_bytes <= LARGEST_RESCUED_BYTES { allocate() } else { block }
 }
 
 #[cold]
