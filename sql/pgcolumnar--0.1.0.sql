@@ -24,7 +24,7 @@ CREATE TABLE pgcolumnar.options (
     chunk_group_row_limit integer,
     sort_by name[]
 ) USING heap;
-COMMENT ON TABLE pgcolumnar.options IS 'the options that columnar tables set for themselves';
+COMMENT ON TABLE pgcolumnar.options IS 'the options that have been set on columnar and partitioned tables';
 GRANT SELECT ON pgcolumnar.options TO PUBLIC;
 SELECT pg_catalog.pg_extension_config_dump(
     'pgcolumnar.options',
@@ -40,7 +40,7 @@ CREATE FUNCTION pgcolumnar.set_options(
     chunk_group_row_limit integer DEFAULT NULL,
     sort_by name[] DEFAULT NULL
 ) RETURNS void AS 'MODULE_PATHNAME', 'set_options_wrapper' LANGUAGE C;
-COMMENT ON FUNCTION pgcolumnar.set_options IS 'set how a table stores the rows written from now on';
+COMMENT ON FUNCTION pgcolumnar.set_options IS 'set how a table or its partitions store the rows written from now on';
 
 CREATE FUNCTION pgcolumnar.reset_options(
     table_name regclass,
@@ -56,47 +56,57 @@ COMMENT ON FUNCTION pgcolumnar.reset_options IS 'return the named options of a t
 
 CREATE FUNCTION pgcolumnar.alter_table_set_access_method(table_name regclass, method text) RETURNS void
     AS 'MODULE_PATHNAME', 'alter_table_set_access_method_wrapper' LANGUAGE C;
-COMMENT ON FUNCTION pgcolumnar.alter_table_set_access_method IS 'convert a table between heap and pgcolumnar, on any major';
+COMMENT ON FUNCTION pgcolumnar.alter_table_set_access_method IS 'convert a table or its partitions between heap and pgcolumnar';
 
 CREATE FUNCTION pgcolumnar.vacuum(table_name regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'vacuum_wrapper' LANGUAGE C;
-COMMENT ON FUNCTION pgcolumnar.vacuum IS 'rewrite every stripe of a table, in the order of its sort_by option if it has one';
+COMMENT ON FUNCTION pgcolumnar.vacuum IS 'rewrite every stripe of a table or its partitions, in the order of sort_by if that is set';
 
+-- Every name is qualified, as a search_path of the function's own would also apply to the tables' index expressions.
 CREATE FUNCTION pgcolumnar.vacuum_full(schema_name regnamespace DEFAULT 'public'::text::regnamespace) RETURNS void
-    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT count(pgcolumnar.vacuum(table_name))
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF schema_name IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'schema must not be null';
+    END IF;
+    PERFORM pgcolumnar.vacuum(tables.oid)
     FROM (
         SELECT class.oid
-        FROM pg_class AS class JOIN pg_am AS method ON method.oid = class.relam
-        WHERE class.relnamespace = schema_name AND class.relkind <> 'p' AND method.amname = 'pgcolumnar'
+        FROM pg_catalog.pg_class AS class
+        JOIN pg_catalog.pg_am AS method ON method.oid OPERATOR(pg_catalog.=) class.relam
+        WHERE class.relnamespace OPERATOR(pg_catalog.=) schema_name::pg_catalog.oid
+            AND class.relkind OPERATOR(pg_catalog.<>) 'p' AND method.amname OPERATOR(pg_catalog.=) 'pgcolumnar'
         ORDER BY class.oid
-    ) AS tables (table_name);
+    ) AS tables;
+END
 $$;
 COMMENT ON FUNCTION pgcolumnar.vacuum_full IS 'run pgcolumnar.vacuum on each columnar table of a schema';
 
 CREATE FUNCTION pgcolumnar.verify(table_name regclass) RETURNS void
     AS 'MODULE_PATHNAME', 'verify_wrapper' LANGUAGE C;
-COMMENT ON FUNCTION pgcolumnar.verify IS 'read all of a table, and raise an error that names the first damaged block';
+COMMENT ON FUNCTION pgcolumnar.verify IS 'read all of a table or its partitions, and raise an error that names the first damaged block';
 
 -- Inspection
 
 CREATE FUNCTION pgcolumnar.get_storage_id(table_name regclass) RETURNS bigint
     AS 'MODULE_PATHNAME', 'get_storage_id_wrapper' LANGUAGE C STRICT;
-COMMENT ON FUNCTION pgcolumnar.get_storage_id IS 'a random number that changes whenever the table is emptied or rewritten';
+COMMENT ON FUNCTION pgcolumnar.get_storage_id IS 'a random number that changes whenever the table gets a new file';
 
 CREATE FUNCTION pgcolumnar.stats(table_name regclass)
-    RETURNS TABLE (kind text, first_row bigint, row_count bigint, deleted_row_count bigint, size_bytes bigint)
+    RETURNS TABLE (
+        table_name regclass, kind text, first_row bigint, row_count bigint, deleted_row_count bigint, size_bytes bigint
+    )
     AS 'MODULE_PATHNAME', 'stats_wrapper' LANGUAGE C STRICT;
 COMMENT ON FUNCTION pgcolumnar.stats IS 'the rows and bytes of each stripe, and of each stretch of the tail';
 
 CREATE FUNCTION pgcolumnar.column_sizes(table_name regclass)
-    RETURNS TABLE (attnum smallint, encodings text[], raw_bytes bigint, stored_bytes bigint)
+    RETURNS TABLE (column_name text, encodings text[], raw_bytes bigint, stored_bytes bigint)
     AS 'MODULE_PATHNAME', 'column_sizes_wrapper' LANGUAGE C STRICT;
-COMMENT ON FUNCTION pgcolumnar.column_sizes IS 'the encodings and bytes of each column in the stripes of a table';
+COMMENT ON FUNCTION pgcolumnar.column_sizes IS 'the encodings and bytes of each column in the stripes of a table or its partitions';
 
+-- The conditions are in a CASE, because a WHERE clause may be tested after the call.
 CREATE VIEW pgcolumnar.column_stats AS
-SELECT class.oid::regclass AS table_name, attribute.attname AS column_name,
-       sizes.encodings, sizes.raw_bytes, sizes.stored_bytes
+SELECT class.oid::regclass AS table_name, sizes.*
 FROM pg_catalog.pg_class AS class
 JOIN pg_catalog.pg_am AS method ON method.oid = class.relam AND method.amname = 'pgcolumnar'
 CROSS JOIN LATERAL pgcolumnar.column_sizes(CASE
@@ -104,8 +114,7 @@ CROSS JOIN LATERAL pgcolumnar.column_sizes(CASE
         AND NOT pg_catalog.pg_is_other_temp_schema(class.relnamespace)
         AND pg_catalog.has_table_privilege(class.oid, 'SELECT')
         AND NOT pg_catalog.row_security_active(class.oid)
-    THEN class.oid END) AS sizes
-JOIN pg_catalog.pg_attribute AS attribute ON attribute.attrelid = class.oid AND attribute.attnum = sizes.attnum;
+    THEN class.oid END) AS sizes;
 COMMENT ON VIEW pgcolumnar.column_stats IS 'the encodings and bytes of each column of the columnar tables that you can read';
 GRANT SELECT ON pgcolumnar.column_stats TO PUBLIC;
 

@@ -27,6 +27,7 @@ def original(cluster):
         "CREATE TABLE mixed (LIKE tail) PARTITION BY RANGE (id)",
         "CREATE TABLE cold PARTITION OF mixed FOR VALUES FROM (0) TO (2000)",
         "CREATE TABLE hot PARTITION OF mixed DEFAULT USING heap",
+        "SELECT pgcolumnar.set_options('mixed', stripe_row_limit => 1500)",
         f"INSERT INTO mixed {rows(3000)}",
         "CREATE MATERIALIZED VIEW summary AS SELECT id / 10 AS id, sum(n) FROM stripes GROUP BY 1",
         # A dropped table's options must not get in the way.
@@ -48,5 +49,6 @@ def test_dump_and_restore(cluster, original, form):
         cluster.run("pg_restore", "--exit-on-error", f"--dbname={form}", *jobs, f"dump.{form}")
     with cluster.connect(form) as restored:
         assert [restored.execute(query).fetchall() for query in QUERIES] == original
-        restored.execute("VACUUM FULL stripes")
+        restored.execute("VACUUM FULL stripes, mixed")
+        assert value(restored, "SELECT max(row_count) FROM pgcolumnar.stats('mixed')") == 1500
         assert value(restored, "SELECT max(row_count) FROM pgcolumnar.stats('stripes')") == 2000

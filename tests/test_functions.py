@@ -1,9 +1,12 @@
 """The functions and views of the pgcolumnar schema: what they do, and for whom."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import psycopg
 import pytest
+from majors import MAJOR
 
-from harness.cluster import value
+from harness.cluster import value, wait_until
 from harness.tables import check_tables
 
 LOAD = "INSERT INTO t SELECT g, hashint4(g) % 1000, 'label ' || g % 7 FROM generate_series(1, 20000) g"
@@ -57,6 +60,15 @@ def test_dropping_a_sort_column_does_not_stop_a_rewrite(twins, db):
     twins.run("ALTER TABLE t DROP v", "VACUUM FULL t", "TABLE t")
 
 
+def test_vacuum_warns_of_a_renamed_sort_column(db):
+    db.execute("SELECT pgcolumnar.set_options('t', sort_by => '{k}'); ALTER TABLE t RENAME k TO renamed")
+    warnings = []
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    db.execute("SELECT pgcolumnar.vacuum('t')")
+    assert warnings == ['cannot sort table "t" by column "k", which no longer exists']
+    assert db.execute(TOTALS).fetchall() == [(19_800, 0)]
+
+
 def test_column_stats(db):
     db.execute("SELECT pgcolumnar.vacuum('t')")
     columns = {name: rest for name, *rest in db.execute(f"{COLUMN_STATS} WHERE table_name = 't'::regclass")}
@@ -95,12 +107,65 @@ def test_privileges(db, grant, allowed):
 
 @pytest.mark.parametrize("call", FOR_READERS + FOR_OWNERS)
 def test_other_relations_are_refused(db, call):
-    db.execute("CREATE VIEW a_view AS TABLE t; CREATE TABLE a_parent (a int) PARTITION BY LIST (a)")
-    for name in "a_view", "a_parent", "t_pkey", "pg_class":
+    db.execute("CREATE VIEW a_view AS TABLE t; CREATE SEQUENCE a_sequence; CREATE TYPE a_type AS (a int)")
+    for name in "a_view", "a_sequence", "a_type", "t_pkey", "pg_class":
         with pytest.raises(psycopg.errors.WrongObjectType):
             db.execute(f"SELECT pgcolumnar.{call}".replace("'t'", f"'{name}'"))
     with pytest.raises(psycopg.errors.UndefinedTable):
         db.execute(f"SELECT pgcolumnar.{call}".replace("'t'", "1"))
+
+
+@pytest.mark.parametrize("function", ["set_options", "reset_options", "vacuum", "vacuum_full", "verify"])
+def test_a_command_refuses_null(db, function):
+    with pytest.raises(psycopg.errors.NullValueNotAllowed):
+        db.execute(f"SELECT pgcolumnar.{function}(NULL)")
+
+
+@pytest.mark.parametrize(
+    "call", ["set_options('t', compression => 'lz4')", "reset_options('t')", "vacuum('t')"]
+)
+def test_a_read_only_transaction_changes_nothing(db, call):
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        db.execute(f"BEGIN READ ONLY; SELECT pgcolumnar.{call}")
+
+
+def test_a_table_that_is_dropped_during_the_wait_for_its_lock(twins, db):
+    waiter = twins.connect().columnar
+    pid = waiter.info.backend_pid
+    with ThreadPoolExecutor(1) as pool:
+        with db.transaction():
+            db.execute("DROP TABLE t")
+            call = pool.submit(waiter.execute, "SELECT pgcolumnar.vacuum('t')")
+            wait_until(lambda: value(db, "SELECT pg_blocking_pids(%s)", pid), "the call waits")
+        assert isinstance(call.exception(), psycopg.errors.UndefinedTable)
+
+
+def test_odd_names_in_a_database_that_is_not_utf8(cluster):
+    cluster.execute("CREATE DATABASE odd_names TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
+    table, column = '"Café ""x""; --"', "Größe, '%s'"
+    with cluster.connect("odd_names") as db:
+        db.execute("CREATE EXTENSION pgcolumnar")
+        db.execute(f'CREATE TABLE {table} AS SELECT -g AS "{column}" FROM generate_series(1, 2000) g')
+        with pytest.raises(psycopg.errors.WrongObjectType, match="is not a columnar table"):
+            db.execute("SELECT pgcolumnar.verify(%s)", [table])
+        db.execute("SELECT pgcolumnar.alter_table_set_access_method(%s, 'pgcolumnar')", [table])
+        db.execute("SELECT pgcolumnar.set_options(%s, sort_by => %s)", [table, [column]])
+        db.execute("SELECT pgcolumnar.vacuum_full()")
+        assert value(db, f"TABLE {table} LIMIT 1") == -2000
+        assert value(db, "SELECT column_name FROM pgcolumnar.column_stats") == column
+
+
+def test_vacuum_full_leaves_the_search_path_to_vacuum(db):
+    """Before 17, maintenance runs with the session's search_path, and functions may rely on that."""
+    path = "pg_catalog, pg_temp" if MAJOR >= 17 else value(db, "SHOW search_path")
+    db.execute(
+        f"""CREATE FUNCTION on_path(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+                ASSERT current_setting('search_path') = '{path}'; RETURN $1;
+            END $$;
+            CREATE INDEX ON t (on_path(id)); SELECT pgcolumnar.set_options('t', sort_by => '{{k}}')"""
+    )
+    db.execute("SELECT pgcolumnar.vacuum_full(current_schema::regnamespace)")
+    assert db.execute(TOTALS).fetchall() == [(19_800, 0)]
 
 
 def test_objects_on_the_search_path_do_not_replace_the_catalogs(twins, db):

@@ -84,6 +84,12 @@ def test_options_follow_the_table_and_not_its_name(db):
     assert stripe_size_after_load(db) > 2000
 
 
+def test_an_altered_options_table_is_refused(db):
+    db.execute("BEGIN; ALTER TABLE pgcolumnar.options ALTER compression TYPE int USING 1")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
+        db.execute(LOAD.format("t"))
+
+
 @pytest.mark.parametrize(("name", "bad"), BAD_VALUES)
 def test_bad_values_are_refused(db, name, bad):
     for sql in f"SELECT pgcolumnar.set_options('t', {name} => {bad})", f"SET pgcolumnar.{name} = {bad}":

@@ -23,11 +23,11 @@ pub struct Sort {
 }
 
 /// The number and the ordering operator of a column to sort by. `None` if there is no such column.
-pub fn sort_key(table: Table, name: &CString) -> Option<(i16, pg_sys::Oid)> {
+pub fn sort_key(table: pg_sys::Oid, name: &CString) -> Option<(i16, pg_sys::Oid)> {
     // SAFETY: the name is a C string, and a column's type exists.
     unsafe {
-        let number = Some(pg_sys::get_attnum(table.oid(), name.as_ptr())).filter(|&number| number > 0)?;
-        let type_oid = table.attributes()[number as usize - 1].atttypid;
+        let number = Some(pg_sys::get_attnum(table, name.as_ptr())).filter(|&number| number > 0)?;
+        let type_oid = pg_sys::get_atttype(table, number);
         let operator = (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_LT_OPR as _)).lt_opr;
         if operator == pg_sys::InvalidOid {
             let message = format!(
@@ -60,7 +60,7 @@ impl Sort {
     /// Passes over columns that have been dropped or renamed. `None` if that leaves nothing to sort by.
     pub fn by_columns(table: Table, names: &[CString]) -> Option<Self> {
         let (mut numbers, mut operators): (Vec<_>, Vec<_>) =
-            names.iter().filter_map(|name| sort_key(table, name)).unzip();
+            names.iter().filter_map(|name| sort_key(table.oid(), name)).unzip();
         if numbers.is_empty() {
             return None;
         }

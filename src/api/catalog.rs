@@ -6,9 +6,16 @@
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
-use pgrx::{FromDatum, IntoDatum, pg_sys};
+use pgrx::{FromDatum, IntoDatum, PgSqlErrorCode, pg_sys};
+
+use crate::compat::storage::attributes;
+use crate::storage::table::fail;
 
 const COLUMN_COUNT: usize = 7;
+const COLUMN_TYPES: [pg_sys::Oid; COLUMN_COUNT] = {
+    use pg_sys::{INT4OID, NAMEARRAYOID, REGCLASSOID, REGTYPEOID, TEXTOID};
+    [REGCLASSOID, REGTYPEOID, TEXTOID, INT4OID, INT4OID, INT4OID, NAMEARRAYOID]
+};
 
 #[derive(Default, PartialEq)]
 pub struct StoredOptions {
@@ -17,6 +24,19 @@ pub struct StoredOptions {
     pub stripe_row_limit: Option<i32>,
     pub chunk_group_row_limit: Option<i32>,
     pub sort_by: Option<Vec<CString>>,
+}
+
+impl StoredOptions {
+    /// Takes from `fallback` each option that is not set here.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            compression: self.compression.or(fallback.compression),
+            compression_level: self.compression_level.or(fallback.compression_level),
+            stripe_row_limit: self.stripe_row_limit.or(fallback.stripe_row_limit),
+            chunk_group_row_limit: self.chunk_group_row_limit.or(fallback.chunk_group_row_limit),
+            sort_by: self.sort_by.or(fallback.sort_by),
+        }
+    }
 }
 
 struct Row {
@@ -42,13 +62,16 @@ fn scan(
     lock: u32,
     mut visit: impl FnMut(pg_sys::Relation, Row),
 ) -> pg_sys::Relation {
-    // SAFETY: the extension's script made both relations, and the column count is checked before deforming.
+    // SAFETY: the extension's script made both relations, and the columns are checked before deforming.
     unsafe {
         let schema = pg_sys::get_namespace_oid(c"pgcolumnar".as_ptr(), false);
         let [catalog, index] =
             [c"options", c"options_pkey"].map(|name| pg_sys::get_relname_relid(name.as_ptr(), schema));
         let catalog = pg_sys::table_open(catalog, lock as _);
-        assert_eq!((*(*catalog).rd_att).natts as usize, COLUMN_COUNT, "the columns of pgcolumnar.options");
+        if !attributes((*catalog).rd_att).iter().map(|attribute| attribute.atttypid).eq(COLUMN_TYPES) {
+            let message = "the columns of table \"pgcolumnar.options\" have been altered";
+            fail(PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message);
+        }
         let mut key = pg_sys::ScanKeyData::default();
         let wanted = table.unwrap_or_default().into();
         pg_sys::ScanKeyInit(&mut key, 1, pg_sys::BTEqualStrategyNumber as _, pg_sys::F_OIDEQ.into(), wanted);

@@ -2,24 +2,31 @@
 
 use std::ffi::CString;
 
-use pgrx::{PgSqlErrorCode, pg_extern, pg_sys};
+use pgrx::{pg_extern, pg_sys};
 
-use super::relation::{Need, permitted};
+use super::relation::{
+    Need, is_partitioned, kind, lock_permitted, partition_tree, prevent_if_read_only, required,
+};
 use crate::compat;
-use crate::storage::table::fail;
 
 #[pg_extern]
 fn alter_table_set_access_method(table: Option<pg_sys::Oid>, method: Option<&[u8]>) {
-    // SAFETY: it only raises an error, on a standby or in a read-only transaction.
-    unsafe { pg_sys::PreventCommandIfReadOnly(c"pgcolumnar.alter_table_set_access_method()".as_ptr()) };
-    let oid = permitted(table, Need::Ownership);
-    let Some(method) = method else {
-        fail(PgSqlErrorCode::ERRCODE_NULL_VALUE_NOT_ALLOWED, "access method must not be null")
-    };
-    let method = CString::new(method).expect("text has no zero byte");
-    // SAFETY: the table is locked exclusively, and is the user's even if it changed while we waited.
-    unsafe {
-        pg_sys::LockRelationOid(oid, pg_sys::AccessExclusiveLock as _);
-        compat::conversion::set_access_method(permitted(table, Need::Ownership), &method);
+    prevent_if_read_only(c"pgcolumnar.alter_table_set_access_method()");
+    let table = required(table, "table");
+    let method = CString::new(required(method, "access method")).expect("text has no zero byte");
+    let lock = |oid| lock_permitted(oid, Need::Ownership, pg_sys::AccessExclusiveLock);
+    lock(table);
+    // SAFETY: it raises an error for a wrong name, which a table without partitions would let pass.
+    unsafe { pg_sys::get_table_am_oid(method.as_ptr(), false) };
+    let mut tables = partition_tree(table, pg_sys::AccessExclusiveLock);
+    tables.retain(|&oid| oid == table || kind(oid) != pg_sys::RELKIND_FOREIGN_TABLE);
+    tables.retain(|&oid| compat::conversion::PARTITIONED_TABLES_HAVE_A_METHOD || !is_partitioned(oid));
+    // A partition of another owner is refused before hours go into rewriting the rest.
+    tables.iter().copied().for_each(lock);
+    for oid in tables {
+        // Again, as an event trigger may have dropped it.
+        lock(oid);
+        // SAFETY: the table is the user's, and locked exclusively.
+        unsafe { compat::conversion::set_access_method(oid, &method) };
     }
 }

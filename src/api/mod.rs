@@ -2,6 +2,7 @@
 
 mod catalog;
 mod conversion;
+mod inspection;
 mod maintenance;
 pub mod options;
 mod relation;

@@ -1,4 +1,5 @@
-//! How a table is stored: its own options where it has any, else the settings of the same names.
+//! How a table is stored: by its own options, else by those of the nearest partitioned table above it that has
+//! them, else by the settings of the same names.
 
 use std::ffi::{CStr, CString};
 use std::ops::RangeInclusive;
@@ -9,7 +10,7 @@ use pgrx::{
 };
 
 use super::catalog::{self, StoredOptions};
-use super::relation::{Need, with_table};
+use super::relation::{self, Need};
 use crate::am::sort::sort_key;
 use crate::storage::stripe::ROW_COUNT_LIMIT;
 use crate::storage::table::{Table, fail, fail_with_hint};
@@ -138,7 +139,10 @@ impl Options {
     pub fn of(table: Table) -> Self {
         // A rewrite fills a transient table on behalf of the real one.
         let real_table = Some(table.class().relrewrite).filter(|&oid| oid != pg_sys::InvalidOid);
-        let stored = catalog::read(real_table.unwrap_or(table.oid()));
+        let stored = relation::with_ancestors(real_table.unwrap_or(table.oid()))
+            .into_iter()
+            .map(catalog::read)
+            .fold(StoredOptions::default(), StoredOptions::or);
         Self {
             encode: EncodeOptions {
                 codec: stored.compression.map_or(CODECS[COMPRESSION.get() as usize], |name| codec(&name)).1,
@@ -151,6 +155,20 @@ impl Options {
     }
 }
 
+/// Replaces the options that a columnar or partitioned table has of its own.
+fn change_options(
+    table: Option<pg_sys::Oid>,
+    change: impl FnOnce(pg_sys::Oid, StoredOptions) -> StoredOptions,
+) {
+    let (oid, lock) = (relation::required(table, "table"), pg_sys::ShareUpdateExclusiveLock);
+    if relation::is_partitioned(oid) {
+        relation::lock_permitted(oid, Need::Ownership, lock);
+    } else {
+        relation::with_table(oid, Need::Ownership, lock, |_| ());
+    }
+    catalog::write(oid, &change(oid, catalog::read(oid)));
+}
+
 #[pg_extern]
 fn set_options(
     table: Option<pg_sys::Oid>,
@@ -160,32 +178,23 @@ fn set_options(
     chunk_group_row_limit: Option<i32>,
     sort_by: Option<pgrx::AnyArray>,
 ) {
-    with_table(table, Need::Ownership, pg_sys::ShareUpdateExclusiveLock, |table| {
+    relation::prevent_if_read_only(c"pgcolumnar.set_options()");
+    change_options(table, |oid, old| {
         // SAFETY: the function is declared to take an array of names.
         let sort_by = sort_by.map(|names| unsafe { catalog::names(names.datum()) });
-        if let Some(name) = sort_by.iter().flatten().find(|name| sort_key(table, name).is_none()) {
-            let message = format!(
-                "column \"{}\" of relation \"{}\" does not exist",
-                name.to_string_lossy(),
-                table.name()
-            );
+        if let Some(name) = sort_by.iter().flatten().find(|name| sort_key(oid, name).is_none()) {
+            let (name, table) = (name.to_string_lossy(), relation::name(oid));
+            let message = format!("column \"{name}\" of relation \"{table}\" does not exist");
             fail(PgSqlErrorCode::ERRCODE_UNDEFINED_COLUMN, message);
         }
-        let old = catalog::read(table.oid());
-        let new = StoredOptions {
-            compression: compression.map(|name| codec(&name).0.to_owned()).or(old.compression),
-            compression_level: compression_level
-                .map(|level| COMPRESSION_LEVEL.checked(level))
-                .or(old.compression_level),
-            stripe_row_limit: stripe_row_limit
-                .map(|limit| STRIPE_ROW_LIMIT.checked(limit))
-                .or(old.stripe_row_limit),
-            chunk_group_row_limit: chunk_group_row_limit
-                .map(|limit| CHUNK_GROUP_ROW_LIMIT.checked(limit))
-                .or(old.chunk_group_row_limit),
-            sort_by: sort_by.or(old.sort_by),
+        let given = StoredOptions {
+            compression: compression.map(|name| codec(&name).0.to_owned()),
+            compression_level: compression_level.map(|level| COMPRESSION_LEVEL.checked(level)),
+            stripe_row_limit: stripe_row_limit.map(|limit| STRIPE_ROW_LIMIT.checked(limit)),
+            chunk_group_row_limit: chunk_group_row_limit.map(|limit| CHUNK_GROUP_ROW_LIMIT.checked(limit)),
+            sort_by,
         };
-        catalog::write(table.oid(), &new);
+        given.or(old)
     });
 }
 
@@ -198,19 +207,16 @@ fn reset_options(
     chunk_group_row_limit: Option<bool>,
     sort_by: Option<bool>,
 ) {
+    relation::prevent_if_read_only(c"pgcolumnar.reset_options()");
     let is_any_named = [compression, compression_level, stripe_row_limit, chunk_group_row_limit, sort_by]
         .iter()
         .any(Option::is_some);
     let keeps = |resets: Option<bool>| is_any_named && resets != Some(true);
-    with_table(table, Need::Ownership, pg_sys::ShareUpdateExclusiveLock, |table| {
-        let old = catalog::read(table.oid());
-        let new = StoredOptions {
-            compression: old.compression.filter(|_| keeps(compression)),
-            compression_level: old.compression_level.filter(|_| keeps(compression_level)),
-            stripe_row_limit: old.stripe_row_limit.filter(|_| keeps(stripe_row_limit)),
-            chunk_group_row_limit: old.chunk_group_row_limit.filter(|_| keeps(chunk_group_row_limit)),
-            sort_by: old.sort_by.filter(|_| keeps(sort_by)),
-        };
-        catalog::write(table.oid(), &new);
+    change_options(table, |_, old| StoredOptions {
+        compression: old.compression.filter(|_| keeps(compression)),
+        compression_level: old.compression_level.filter(|_| keeps(compression_level)),
+        stripe_row_limit: old.stripe_row_limit.filter(|_| keeps(stripe_row_limit)),
+        chunk_group_row_limit: old.chunk_group_row_limit.filter(|_| keeps(chunk_group_row_limit)),
+        sort_by: old.sort_by.filter(|_| keeps(sort_by)),
     });
 }

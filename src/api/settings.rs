@@ -1,4 +1,4 @@
-//! The settings that steer planning and execution. `docs/execution.md` describes them.
+//! The settings that steer planning and execution. `docs/reference.md` describes them.
 
 use std::ffi::CStr;
 
@@ -80,7 +80,7 @@ pub fn define() {
     );
     GucRegistry::define_int_guc(
         c"pgcolumnar.max_memory",
-        c"Sets the memory for grouping and sorting that all sessions share.",
+        c"Sets the memory for grouping and joins that all sessions share.",
         c"Zero means a quarter of the machine's memory.",
         &MAX_MEMORY_KB,
         0,

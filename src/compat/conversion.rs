@@ -4,6 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys;
 
+/// From 17 on, a partitioned table has an access method, which its new partitions take.
+pub const PARTITIONED_TABLES_HAVE_A_METHOD: bool = cfg!(pg_since = "17");
+
 /// # Safety
 /// The table is the current user's, and locked exclusively.
 pub unsafe fn set_access_method(table: pg_sys::Oid, method: &CStr) {

@@ -13,8 +13,10 @@ use crate::compat::storage::attributes;
 use crate::storage::table::fail;
 use crate::storage::write;
 
+pub const PARTITIONED_TABLES_HAVE_A_METHOD: bool = false;
+
 /// # Safety
-/// The table is the current user's, and locked exclusively.
+/// The table is the current user's, no other session's temporary one, and locked exclusively.
 pub unsafe fn set_access_method(table: Oid, method: &CStr) {
     let (no_lock, exclusive) = (pg_sys::NoLock as _, pg_sys::AccessExclusiveLock as _);
     // SAFETY: by the caller's promise. Nothing reads either file while its `relam` is not its own.
@@ -64,12 +66,8 @@ unsafe fn check(table: Relation) {
     unsafe {
         let class = &*(*table).rd_rel;
         let name = CStr::from_ptr(class.relname.data.as_ptr()).to_string_lossy();
-        match class.relkind as u8 {
-            pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW => {}
-            pg_sys::RELKIND_PARTITIONED_TABLE => {
-                fail(ERRCODE_WRONG_OBJECT_TYPE, "cannot change access method of a partitioned table")
-            }
-            _ => fail(ERRCODE_WRONG_OBJECT_TYPE, format!("\"{name}\" is not a table or materialized view")),
+        if !matches!(class.relkind as u8, pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW) {
+            fail(ERRCODE_WRONG_OBJECT_TYPE, format!("\"{name}\" is not a table or materialized view"));
         }
         if pg_sys::IsSystemRelation(table) {
             let message = format!("permission denied: \"{name}\" is a system catalog");
@@ -79,9 +77,6 @@ unsafe fn check(table: Relation) {
         if options.is_some_and(|options| options.user_catalog_table) {
             let message = format!("cannot rewrite table \"{name}\" used as a catalog table");
             fail(ERRCODE_FEATURE_NOT_SUPPORTED, message);
-        }
-        if class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP && !(*table).rd_islocaltemp {
-            fail(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot alter temporary tables of other sessions");
         }
         pg_sys::CheckTableNotInUse(table, c"ALTER TABLE".as_ptr());
     }
