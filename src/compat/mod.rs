@@ -6,8 +6,6 @@ pub mod callbacks;
 #[cfg_attr(not(pg_since = "15"), path = "conversion_by_swap.rs")]
 pub mod conversion;
 pub mod copy;
-#[cfg(not(pg_since = "14"))]
-mod copy13;
 #[cfg(pg_since = "15")]
 mod decoding;
 pub mod expr;

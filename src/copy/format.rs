@@ -6,7 +6,7 @@ use pgcolumnar_copy::{Dialect, Field, FieldType, Parser, Quoting};
 use pgrx::pg_sys;
 
 use crate::compat;
-use crate::compat::copy::State;
+use crate::load::State;
 use crate::planner::nodes;
 
 /// Padding is not in the input, so nothing else would bound the size of a chunk's columns.

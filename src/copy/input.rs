@@ -9,7 +9,7 @@ use pgcolumnar_format::memory;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
-use crate::compat::copy::{BUFFER_SIZE, Origin, State, Unparsed};
+use crate::load::{BUFFER_SIZE, Origin, State, Unparsed};
 use crate::storage::table::{fail, fail_to_buffer};
 
 /// `PQ_LARGE_MESSAGE_LIMIT`.

@@ -16,9 +16,8 @@ use pgcolumnar_format::{Error, InputColumn, memory};
 use pgrx::pg_sys;
 
 use crate::compat::callbacks::InsertOptions;
-use crate::compat::copy::{BUFFER_SIZE, Origin, State};
 use crate::crew::{Crew, Jobs};
-use crate::load::{Batch, Feed, Source};
+use crate::load::{BUFFER_SIZE, Batch, Feed, Origin, Source, State};
 use crate::storage::table::fail_to_buffer;
 
 /// With its columns, a chunk of this size about fills a core's cache.

@@ -7,10 +7,11 @@ use pgcolumnar_format::InputColumn;
 use pgrx::pg_sys::{self, ExprContext};
 use pgrx::{pg_guard, pg_sys::ffi::pg_guard_ffi_boundary};
 
+use super::State;
 use super::rows::{Outcome, Target};
 use crate::am::{owned, slot};
 use crate::compat::callbacks::InsertOptions;
-use crate::compat::copy::{self, Counter, State};
+use crate::compat::copy::{self, Counter};
 
 /// A row that claims a line of this length makes COPY write out the rows that it holds.
 const FLUSHING_LINE_LENGTH: c_int = 1 << 16;

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use pgcolumnar_format::InputColumn;
 use pgrx::{PgSqlErrorCode, pg_guard, pg_sys};
 
-use super::{Batch, Feed, Source};
-use crate::compat::copy::{self, Counter, State, Unparsed};
+use super::{BUFFER_SIZE, Batch, Feed, Source, State, Unparsed};
+use crate::compat::copy::{self, Counter};
 use crate::planner::nodes;
 use crate::storage::table::fail_with_hint;
 
@@ -105,7 +105,7 @@ impl Source for Import {
         };
         let row_count = columns[0].values().len();
         let size_bytes: usize = columns.iter().map(|column| column.values().size_bytes()).sum();
-        self.row_size = (size_bytes / row_count.max(1)).min(copy::BUFFER_SIZE) as c_int;
+        self.row_size = (size_bytes / row_count.max(1)).min(BUFFER_SIZE) as c_int;
         self.rows = self.rows.end..self.rows.end + row_count as u64;
         Some(Batch { columns, row_count, odd_rows: Vec::new() })
     }

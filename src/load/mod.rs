@@ -7,7 +7,9 @@
 mod feed;
 mod import;
 mod rows;
+mod state;
 mod tile;
 
 pub use feed::{Batch, Feed, Source};
 pub use import::import;
+pub use state::{BUFFER_SIZE, Origin, State, Unparsed};

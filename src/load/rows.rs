@@ -6,10 +6,11 @@ use std::ptr::{null, null_mut};
 use pgcolumnar_format::{ColumnBuffer, InputColumn, Value};
 use pgrx::pg_sys::{self, Datum, ExprContext};
 
+use super::State;
 use super::feed::{Batch, Source};
 use super::tile::Tile;
 use crate::compat::callbacks::InsertOptions;
-use crate::compat::copy::{self, State};
+use crate::compat::copy;
 use crate::planner::nodes;
 use crate::storage::is_columnar;
 use crate::storage::stripe::ColumnPart;

@@ -6,11 +6,13 @@ use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys::{self, List};
 
-use super::copy::{Origin, State, Unparsed};
+use crate::load::{Origin, State, Unparsed};
 
 const COPY_FILE: u32 = 0;
 const COPY_NEW_FE: u32 = 2;
 const COPY_CALLBACK: u32 = 3;
+
+pub type Options = StateData;
 
 #[repr(C)]
 #[allow(non_snake_case)]
@@ -78,7 +80,7 @@ pub struct StateData {
     pub raw_buf_len: c_int,
 }
 
-/// `copy.rs` describes these.
+/// `since14.rs` describes these.
 impl State {
     /// A file in another encoding is left to PostgreSQL, which cannot convert it in bulk.
     pub fn origin(self) -> Origin {
