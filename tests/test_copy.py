@@ -4,6 +4,7 @@ import contextlib
 
 import psycopg
 import pytest
+from majors import MAJOR, needs
 
 from harness.cluster import value, wait_until
 from harness.copies import compare_copy, compare_rows
@@ -30,6 +31,10 @@ FILES = {
     "quoted newlines": ("(FORMAT csv)", lines(0, 9000, '{k},"a\n\n""b""\n",\n')),
     "semicolons": ("(FORMAT csv, DELIMITER ';', HEADER)", b"k;v;n\n" + lines(0, 9000, "{k};1,5;2\n")),
     "byte-order mark in a header": ("(FORMAT csv, HEADER)", b"\xef\xbb\xbfk,v,n\n" + lines(0, 9000, CSV)),
+    "spreadsheet": (
+        "(FORMAT csv, HEADER, DELIMITER ';', FORCE_NULL (n))",
+        "k;v;n\r\n".encode("utf-8-sig") + lines(0, 9000, '{k};"é ""{k}""\nx;";""\r\n')[:-2],
+    ),
     "backslash escapes": ("", lines(0, 9000, "{k}\t\\\\a\\tb\\\nc\t\\N\n")),
     "escapes by number": ("", around(b"1\t\\303\\251\\x41\t1\n")),
     "escaped quotes": ("(FORMAT csv, ESCAPE '\\')", lines(0, 9000, '{k},"\\"a\n\\\\",1\n')),
@@ -48,6 +53,8 @@ BAD_FILES = {
     "CRLF after LF": ("(FORMAT csv)", around(b"1,a,1\r\n", CSV)),
     "LF after CRLF": ("", around(b"1\ta\t1\n", "{k}\ta\t1\r\n")),
     "byte-order mark of a second file": ("", around(b"\xef\xbb\xbf1\ta\t1\n")),
+    "UTF-16": ("", lines(0, 9000).decode().encode("utf-16")),
+    "end-of-file mark of DOS": ("(FORMAT csv)", lines(0, 9000, "{k},a,1\r\n") + b"\x1a"),
     "invalid byte": ("", around(b"1\t\xe9\t1\n")),
     "zero byte": ("", around(b"1\t\0\t1\n")),
     "half a character": ("", lines(0, 9000) + b"1\t\xe2\x82"),
@@ -67,9 +74,7 @@ def test_file(twins, name):
         copied = compare_copy(twins, f"COPY t FROM {{source}} {options}", data, route)
         assert copied.error is None
         # 13 cannot convert an encoding in bulk.
-        assert copied.native_line_count >= 2000 or (
-            "ENCODING" in options and twins.cluster.installation.major == 13
-        )
+        assert copied.native_line_count >= 2000 or ("ENCODING" in options and MAJOR == 13)
     compare_rows(twins)
 
 
@@ -162,9 +167,8 @@ def test_freeze_where_and_savepoints(twins):
     assert compare_rows(twins) == 13_500
 
 
-def test_on_error(twins, installation):
-    if installation.major < 17:
-        pytest.skip("needs ON_ERROR")
+@needs(17)
+def test_on_error(twins):
     twins.run(TABLES["defaults"])
     data = b"".join(lines(k, k + 700) + b"x\ta\t1\n1\ta\tx\n" for k in range(0, 9000, 700))
     copied = compare_copy(
@@ -174,9 +178,8 @@ def test_on_error(twins, installation):
     assert copied.native_line_count > 8000
 
 
-def test_an_error_after_a_skipped_row(twins, installation):
-    if installation.major < 17:
-        pytest.skip("needs ON_ERROR")
+@needs(17)
+def test_an_error_after_a_skipped_row(twins):
     twins.run(TABLE)
     for gap in 0, 5:
         for bad in b"\\N\ta\t1\n", b"1\ta\t1\t1\n":
@@ -195,6 +198,25 @@ def test_a_trigger_that_sets_the_time_zone(twins):
     compare_rows(twins)
 
 
+@needs(14)
+def test_long_lines_bound_what_is_read_ahead(twins, db):
+    """Six lines fit the limit, and there are threads for more."""
+    line = b"1\t" + b"v" * (12 << 20) + b"\t1\n"
+    path = twins.cluster.directory / "long_lines"
+    path.write_bytes(lines(0, 1000) + b"-1\ta\t1\n" + 10 * line)
+    db.execute(
+        f"""{TABLE}; SET pgcolumnar.max_threads = 16;
+            CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                RAISE '%', (SELECT bytes_processed FROM pg_stat_progress_copy WHERE pid = pg_backend_pid());
+            END $$;
+            CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.k < 0) EXECUTE FUNCTION f()"""
+    )
+    with pytest.raises(psycopg.errors.RaiseException) as raised:
+        db.execute(f"COPY t FROM '{path}'")
+    path.unlink()
+    assert len(line) < int(raised.value.diag.message_primary) < 8 * len(line)
+
+
 def test_serializable(twins):
     twins.run(TABLE, "CREATE TABLE u (k int)")
     other = twins.connect()
@@ -205,9 +227,8 @@ def test_serializable(twins):
     other.fails("COMMIT", "40001")
 
 
-def test_counters(twins, installation):
-    if installation.major < 14:
-        pytest.skip("needs pg_stat_progress_copy")
+@needs(14)
+def test_counters(twins):
     twins.run(
         TABLE,
         f"""CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -225,9 +246,8 @@ def test_counters(twins, installation):
 
 
 @pytest.mark.parametrize("ending", ["pg_cancel_backend", "pg_terminate_backend"])
-def test_an_idle_client_holds_no_thread(twins, db, installation, ending):
-    if installation.major < 14:
-        pytest.skip("needs pg_stat_progress_copy")
+@needs(14)
+def test_an_idle_client_holds_no_thread(twins, db, ending):
     twins.run(TABLE)
     victim = twins.connect().columnar
     victim.execute("SET pgcolumnar.max_threads = 3")

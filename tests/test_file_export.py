@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
+from majors import needs
 from psycopg import errors
 
 from harness.cluster import value, wait_until
@@ -150,9 +151,8 @@ def test_a_replaced_file_keeps_its_permissions_and_gets_the_latest_rows(twins, f
     assert pq.read_table(path).to_pylist() == [{"n": 2}] and path.stat().st_mode & 0o777 == 0o600
 
 
+@needs(14)
 def test_an_asynchronous_partition(db, folder):
-    if db.info.server_version < 140000:
-        pytest.skip("needs asynchronous appends")
     options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
     db.execute(
         f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
@@ -167,6 +167,24 @@ def test_an_asynchronous_partition(db, folder):
     assert export(db, "t", folder / "a.parquet") == 1
 
 
+@needs(18)
+def test_a_constraint_that_is_not_validated(db, folder):
+    db.execute("CREATE TABLE t AS SELECT NULL::int AS n; ALTER TABLE t ADD NOT NULL n NOT VALID")
+    export(db, "t", path := folder / "a.parquet")
+    assert pq.read_table(path).to_pylist() == [{"n": None}]
+
+
+def test_an_array_of_arrays(db, folder):
+    db.execute(
+        """CREATE DOMAIN words AS text[];
+           CREATE TABLE t AS SELECT ARRAY['{a, "b \\" c"}', '{}', NULL, '{NULL}']::words[] AS v;
+           CREATE TABLE back (LIKE t)"""
+    )
+    export(db, "t", path := folder / "a.parquet")
+    assert value(db, f"SELECT pgcolumnar.import_parquet('back', '{path}')") == 1
+    assert_same(db, "t", "back")
+
+
 def test_an_empty_table(db, folder):
     db.execute("CREATE TABLE t (a int, b numeric, c text[])")
     for kind in "parquet", "arrow":
@@ -179,6 +197,8 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(db, folder):
     (path := folder / "a.parquet").write_text("old")
     path.chmod(0o666)
     misfits = ["'infinity'::date", "'NaN'::numeric(5,2)", "'24:00'::time", "ARRAY[[1]]", "'[0:0]={1}'::int[]"]
+    # In a file, this one would stand for infinity.
+    misfits.append("timestamp '294247-01-10 04:00:54.775807'")
     for number, misfit in enumerate(misfits):
         db.execute(f"CREATE TABLE t{number} AS SELECT 1 AS k, {misfit} AS v")
         for target, options in (path, ""), (folder / "out", "partition_by => '{k}'"):

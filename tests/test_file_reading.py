@@ -187,6 +187,10 @@ def test_other_target_types(db, folder):
         ("smallint", [Decimal("12.00")], "12"),
         ("float8", [Decimal("0.10")], "0.1"),
         ("timestamp", [dt.date(2020, 1, 2)], "2020-01-02 00:00:00"),
+        ("int", [-7.0], "-7"),
+        ("bigint[]", pa.array([[2.0**62, None]], pa.list_(pa.float32())), f"{{{2**62},NULL}}"),
+        ("date", pa.array([-86_400 * 10**9], pa.timestamp("ns")), "1969-12-31"),
+        ("interval", [dt.time(1, 2)], "01:02:00"),
         ("text", pa.array([1], pa.timestamp("ns")), "1970-01-01T00:00:00.000000001"),
         ("date[]", pa.array([[-800000]], pa.list_(pa.date32())), '{"0222-09-04 BC"}'),
         ("int[]", [[[1, 2], [3, None]]], "{{1,2},{3,NULL}}"),
@@ -212,6 +216,10 @@ def test_a_value_that_does_not_fit_is_an_error(db, folder):
         ("numeric(50,1)", ["1" * 45 + ".25"]),
         ("interval day", ["1 day 01:00"]),
         ("real", [0.1]),
+        ("int", [1.5]),
+        ("int", [float("nan")]),
+        ("bigint", [2.0**63]),
+        ("date", [MOMENT]),
         ("float8", [2**53 + 1]),
         ("timestamp", pa.array([1001], pa.timestamp("ns"))),
         ("timestamp", pa.array([2**62], pa.timestamp("ms"))),
@@ -234,6 +242,62 @@ def test_a_value_that_does_not_fit_is_an_error(db, folder):
         ):
             with pytest.raises(psycopg.DataError, match='column "v": .* does not fit'):
                 db.execute(sql)
+
+
+def test_errors_name_their_cause(db, folder):
+    with pytest.raises(
+        errors.DatetimeFieldOverflow, match="it has nanoseconds\nHINT:  Read the column as text"
+    ):
+        read(db, write(folder, v=pa.array([1], pa.timestamp("ns"))), "v timestamp")
+    with pytest.raises(errors.FeatureNotSupported, match='"file:///a.parquet": a URL is not supported'):
+        read(db, "file:///a.parquet", "v int")
+    with pytest.raises(errors.UndefinedFile, match="HINT:  The path is on the server"):
+        read(db, folder / "missing.parquet", "v int")
+
+
+def test_the_infinities_of_duckdb(db, folder):
+    texts = ["-infinity", "2020-01-01", "infinity"]
+    rows = f"SELECT v::date AS day, v::timestamp AS moment FROM unnest({texts}) t(v)"
+    duckdb.execute(f"COPY ({rows}) TO '{folder}/a.parquet'")
+    create_foreign_table(db, "f", folder)
+    assert db.execute("SELECT day::text, moment::date::text FROM f").fetchall() == [(v, v) for v in texts]
+    for condition in "day = 'infinity'", "moment = 'infinity'", "moment < '1900-01-01'":
+        assert value(db, f"SELECT count(*) FROM f WHERE {condition}") == 1
+
+
+def test_types_that_pandas_guesses(db, folder):
+    """Its integers with gaps and its empty columns are floats, and its dates are timestamps."""
+    nothing, days = pa.nulls(2, pa.float64()), pa.array([dt.datetime(2020, 1, 2), None], pa.timestamp("ns"))
+    write(folder, "a.parquet", n=[1.0, None], day=days, note=nothing, flag=[None, None])
+    write(folder, "b.parquet", n=[3, 4], day=nothing, note=["x", None], flag=[True, None])
+    assert column_definitions(db, folder) == (
+        '"n" double precision, "day" timestamp without time zone, "note" text, "flag" boolean'
+    )
+    columns = "n int, day date, note text, flag bool"
+    db.execute(f"CREATE TABLE t ({columns})")
+    load(db, "t", folder)
+    create_foreign_table(db, "f", folder, columns)
+    for table in "t", "f":
+        assert db.execute(f"TABLE {table} ORDER BY n").fetchall() == [
+            (1, dt.date(2020, 1, 2), None, None),
+            (3, None, "x", True),
+            (4, None, None, None),
+            (None, None, None, None),
+        ]
+        assert value(db, f"SELECT count(*) FROM {table} WHERE n = 1 AND day = '2020-01-02'") == 1
+
+
+def test_a_name_that_postgresql_shortens(db, folder):
+    check_against_pyarrow(db, write(folder, **{"How was it? " * 5 + "éééé": [1], "x" * 70: ["a"]}))
+
+
+def test_an_import_names_all_that_it_leaves_out(db, folder):
+    write(folder, "year=2024/a.parquet", id=[1], ID=[2])
+    db.execute("CREATE TABLE t (id int)")
+    notices = []
+    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    assert load(db, "t", folder) == 1
+    assert notices == ['columns that the table lacks were not imported: "ID", "year"']
 
 
 def test_a_type_clash_names_the_column_and_both_types(db, folder):
@@ -298,6 +362,23 @@ def test_folders_and_globs(db, folder):
             read(db, path, "n int")
 
 
+def test_names_as_people_choose_them(db, folder):
+    root = folder / """Ann's "data" [2024] 100%"""
+    for number, name in enumerate(["[old]/a.parquet", "a [1].parquet", "b.parquet.gzip", "c.csv.gz"]):
+        write(root, name, n=[number])
+    query = "SELECT array_agg(n) FROM pgcolumnar.read_parquet(%s) AS t(n int)"
+    for path, expected in ("", [0, 1, 2]), ("*.parquet", [1]), ("a [1].parquet", [1]), ("**/[old]/*", [0]):
+        assert value(db, query, str(root / path)) == expected
+
+
+def test_a_key_spelled_null(db, folder):
+    for key in "1", "NULL":
+        write(folder, f"k={key}/a.parquet", n=[0])
+    assert column_definitions(db, folder) == '"n" bigint, "k" bigint'
+    assert read(db, folder, "k bigint") == [(1,), (None,)]
+    assert read(db, folder, "k text") == [("1",), ("NULL",)]
+
+
 def test_a_folder_is_read_exactly(db, folder):
     write(folder, "Key=1.25/0.parquet", key=[7])
     assert read(db, folder, '"Key" text, key int') == [("1.25", 7)]
@@ -355,3 +436,31 @@ def test_a_footer_that_claims_too_much(db, folder):
         (folder / "a.parquet").write_bytes(b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1")
         with pytest.raises(error):
             column_definitions(db, folder)
+
+
+def test_pages_that_together_claim_too_much(db, folder):
+    row_count, names = b"\x80\x80\x80\x40", "abcdefg"  # 2**26, in Thrift as all that follows.
+    page = b"\x15\x00\x15\x00\x15\x00\x2c\x15" + row_count + b"\x15\x00\x15\x06\x15\x06\x00\x00"
+    leaves = b"".join(b"\x15\x02\x25\x00\x18\x01" + name.encode() + b"\x00" for name in names)
+    chunk = b"\x26\x08\x1c\x15\x02\x19\x15\x00\x19\x18\x01a\x15\x00\x16" + row_count
+    chunk += b"\x16\x28\x16\x28\x26\x08\x00\x00"
+    footer = b"\x15\x02\x19\x8c\x48\x01r\x15\x0e\x00" + leaves + b"\x16" + row_count
+    footer += b"\x19\x1c\x19\x7c" + 7 * chunk + b"\x16\x00\x16" + row_count + b"\x00\x00"
+    (folder / "a.parquet").write_bytes(b"PAR1" + page + footer + struct.pack("<I", len(footer)) + b"PAR1")
+    with pytest.raises(errors.ProgramLimitExceeded, match="the sum of the columns' pages"):
+        read(db, folder, ", ".join(f"{name} int" for name in names))
+
+
+def test_an_arrow_schema_that_unfolds(db, folder):
+    """Every field is made to point at the one long name."""
+    names = ["x" * 100_000, *["short"] * 100]
+    data = bytearray(pa.schema([(name, pa.int8()) for name in names]).serialize())
+    long_name = data.index(names[0].encode()) - 4
+    for at in range(8, long_name, 4):
+        if data.startswith(b"\5\0\0\0short", at + struct.unpack_from("<I", data, at)[0]):
+            struct.pack_into("<I", data, at, long_name - at)
+    (path := folder / "a.arrows").write_bytes(data)
+    assert pa.ipc.open_stream(path).schema.names == names[:1] * 101
+    db.execute("CREATE TABLE t (short int)")
+    with pytest.raises(errors.BadCopyFileFormat):
+        load(db, "t", path)

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 import random_copy
+from majors import MAJOR
 
 from harness.copies import compare_copy, compare_rows
 
@@ -25,10 +26,9 @@ def check_order(twins, case):
 
 def test_random_copies(twins):
     twins.run(random_copy.DOMAIN, random_copy.TRIGGER)
-    major = twins.heap.info.server_version // 10000
     native_count = failed_count = 0
     for seed in range(FIRST_SEED, FIRST_SEED + CASE_COUNT):
-        case, random = random_copy.make_case(seed, major), Random(seed)
+        case, random = random_copy.make_case(seed, MAJOR), Random(seed)
         route = random.choice(["stdin", "stdin", "file", "file", "program"])
         try:
             twins.run(";".join(["DROP TABLE IF EXISTS t", *case.statements]))

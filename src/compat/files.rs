@@ -17,6 +17,20 @@ pub fn has_domain_constraints(type_oid: pg_sys::Oid) -> bool {
     }
 }
 
+/// From 18 on, a constraint that is `NOT VALID` sets `attnotnull` too.
+///
+/// # Safety
+/// The descriptor is that of an open relation, and has the attribute.
+pub unsafe fn is_validated_not_null(descriptor: pg_sys::TupleDesc, index: usize) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            pg_since = "18" => (*(*descriptor).compact_attrs.as_ptr().add(index)).attnullability as u8 == pg_sys::ATTNULLABLE_VALID,
+            _ => super::storage::attributes(descriptor)[index].attnotnull,
+        }
+    }
+}
+
 /// A serial plan.
 ///
 /// # Safety

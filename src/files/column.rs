@@ -8,7 +8,8 @@ use pgcolumnar_files::{Column, Error, ErrorKind, MOST_NESTING, Shape, SqlType, f
 use pgcolumnar_format::{ColumnBuffer, InputColumn, Value};
 use pgrx::pg_sys::{self, Datum, FormData_pg_attribute, Oid};
 
-use super::{OrReport, check_interrupts, is_utf8_database, report, utf8, with_server_text};
+use super::encoding::{is_utf8_database, utf8, with_server_text};
+use super::{OrReport, check_interrupts, report};
 use crate::compat;
 use crate::planner::expr::logical_type;
 use crate::storage::values::ColumnType;

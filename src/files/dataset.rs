@@ -25,6 +25,7 @@ pub struct Dataset {
 pub struct OpenFile {
     pub path: PathBuf,
     pub file: InputFile,
+    pub keys: Vec<Key>,
     /// One for each attribute. `None` if the file lacks it.
     pub bindings: Vec<Option<Binding>>,
 }
@@ -86,17 +87,19 @@ impl Dataset {
             self.opened.take().unwrap_or_else(|| InputFile::open(&entry.path, self.format).or_report());
         let keys = entry.keys();
         let bind = |attribute: &Attribute| {
-            let fields = file.fields();
-            let index = attribute.find_in(fields.iter().map(|field| &*field.name))?;
+            let index = attribute.find_in(file.field_names())?;
             Ok(match (find_key(&keys, attribute)?.filter(|key| key.is_partition || index.is_none()), index) {
                 (Some(key), _) => Some(Binding::Constant(attribute.stored.kind(), key_value(key, attribute))),
-                (_, Some(index)) => Some(Binding::field(fields, index, &attribute.column)?),
+                (_, Some(index)) => match Binding::field(file.fields(), index, &attribute.column) {
+                    Err(_) if file.is_all_null(index) => Some(null_binding(attribute)),
+                    binding => Some(binding?),
+                },
                 _ => None,
             })
         };
         let bindings = self.attributes.iter().map(bind).collect::<Result<_, Error>>();
         let bindings = bindings.map_err(|error| error.reading(&entry.path)).or_report();
-        Some(OpenFile { path: entry.path.clone(), file, bindings })
+        Some(OpenFile { path: entry.path.clone(), file, keys, bindings })
     }
 
     /// The next file for a query. A column that it lacks is NULL, provided that another file has it.
@@ -107,7 +110,7 @@ impl Dataset {
                 self.require(&self.attributes[index]);
             }
             self.is_known[index] = true;
-            binding.unwrap_or_else(|| Binding::Constant(self.attributes[index].stored.kind(), Scalar::Null))
+            binding.unwrap_or_else(|| null_binding(&self.attributes[index]))
         });
         Some((file, bindings.collect()))
     }
@@ -116,9 +119,7 @@ impl Dataset {
         let name = &attribute.column.name;
         let has_it = |entry: &Entry| {
             check_interrupts();
-            let is_found = |file: InputFile| {
-                !matches!(attribute.find_in(file.fields().iter().map(|field| &*field.name)), Ok(None))
-            };
+            let is_found = |file: InputFile| !matches!(attribute.find_in(file.field_names()), Ok(None));
             !matches!(find_key(&entry.keys(), attribute), Ok(None))
                 || InputFile::open(&entry.path, self.format).is_ok_and(is_found)
         };
@@ -137,6 +138,10 @@ impl Dataset {
                 .flat_map(|(file, bindings)| file.into_parts(bindings.into())),
         )
     }
+}
+
+fn null_binding(attribute: &Attribute) -> Binding {
+    Binding::Constant(attribute.stored.kind(), Scalar::Null)
 }
 
 fn find_key<'a>(keys: &'a [Key], attribute: &Attribute) -> pgcolumnar_files::Result<Option<&'a Key>> {

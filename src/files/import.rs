@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use pgcolumnar_files::{Error, ErrorKind, Format, Parts, find_name};
+use pgcolumnar_files::{Error, ErrorKind, Format, Parts};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, InputColumn, Value};
 use pgrx::{pg_extern, pg_sys};
 
 use super::batches::Batches;
 use super::column::Attribute;
 use super::dataset::{Dataset, OpenFile};
-use super::{
-    Access, OrReport, is_utf8_database, permitted_path, printable, report, with_relation, with_server_text,
-};
+use super::encoding::{is_utf8_database, printable, with_server_text};
+use super::{Access, OrReport, permitted_path, report, with_relation};
 use crate::{compat, load};
 
 #[pg_extern]
@@ -30,9 +29,8 @@ fn import(table: Option<pg_sys::Oid>, path: Option<&[u8]>, format: Format) -> i6
         // SAFETY: the relation is open.
         let (all, described) =
             unsafe { (compat::storage::attributes((*relation).rd_att), Attribute::all((*relation).rd_att)) };
-        let names: Vec<String> = described.iter().map(|attribute| attribute.column.name.clone()).collect();
         let attributes =
-            described.into_iter().filter(|attribute| all[attribute.index].attgenerated == 0).collect();
+            described.iter().filter(|attribute| all[attribute.index].attgenerated == 0).cloned().collect();
         let mut dataset = Dataset::new(path, format, attributes).or_report();
         let (mut row_count, mut left_out) = (0, BTreeSet::new());
         let mut upcoming = dataset.next_file();
@@ -45,10 +43,10 @@ fn import(table: Option<pg_sys::Oid>, path: Option<&[u8]>, format: Format) -> i6
                     upcoming = Some(file);
                     return None;
                 }
-                let is_unknown =
-                    |name: &&String| matches!(find_name(names.iter().map(|own| &**own), name), Ok(None));
-                left_out
-                    .extend(file.file.fields().iter().map(|field| &field.name).filter(is_unknown).cloned());
+                let keys = file.keys.iter().filter(|key| key.is_partition).map(|key| &*key.name);
+                left_out.extend(
+                    unmatched(file.file.field_names(), &described).chain(unmatched(keys, &described)),
+                );
                 Some(parts(file))
             });
             let mut batches = Batches::parallel(files.flatten());
@@ -74,6 +72,16 @@ fn supplied(file: &OpenFile, dataset: &Dataset) -> Vec<usize> {
         );
     }
     indexes
+}
+
+/// The names that no attribute takes its values from.
+fn unmatched<'a>(
+    names: impl Iterator<Item = &'a str> + Clone,
+    attributes: &[Attribute],
+) -> impl Iterator<Item = String> {
+    let matched: BTreeSet<usize> =
+        attributes.iter().filter_map(|attribute| attribute.find_in(names.clone()).ok()?).collect();
+    names.enumerate().filter(move |(index, _)| !matched.contains(index)).map(|(_, name)| name.to_owned())
 }
 
 fn parts(file: OpenFile) -> Parts {

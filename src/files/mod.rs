@@ -5,12 +5,14 @@
 mod batches;
 mod column;
 mod dataset;
+mod encoding;
 mod export;
 pub mod fdw;
 mod import;
 mod read;
+mod schema;
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -38,7 +40,7 @@ pub fn report(error: Error) -> ! {
         ErrorKind::OutOfMemory => Code::ERRCODE_OUT_OF_MEMORY,
         ErrorKind::TypeClash => Code::ERRCODE_DATATYPE_MISMATCH,
         ErrorKind::NumberOutOfRange => Code::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
-        ErrorKind::TimeOutOfRange => Code::ERRCODE_DATETIME_FIELD_OVERFLOW,
+        ErrorKind::TimeOutOfRange | ErrorKind::TimeTooFine => Code::ERRCODE_DATETIME_FIELD_OVERFLOW,
         ErrorKind::TextTooLong => Code::ERRCODE_STRING_DATA_RIGHT_TRUNCATION,
         ErrorKind::InvalidText => Code::ERRCODE_CHARACTER_NOT_IN_REPERTOIRE,
         ErrorKind::Misfit => Code::ERRCODE_DATA_EXCEPTION,
@@ -47,15 +49,18 @@ pub fn report(error: Error) -> ! {
         ErrorKind::InvalidArgument => Code::ERRCODE_INVALID_PARAMETER_VALUE,
         ErrorKind::Stopped => Code::ERRCODE_QUERY_CANCELED,
     };
-    fail(code, printable(&error.to_string()))
-}
-
-/// Text from a file as part of a message. Only ASCII is sure to be valid in every encoding.
-fn printable(text: &str) -> String {
-    let is_kept = |character: char| character != '\0' && (character.is_ascii() || is_utf8_database());
-    text.chars()
-        .map(|own| if is_kept(own) { own.to_string() } else { own.escape_unicode().to_string() })
-        .collect()
+    let message = encoding::printable(&error.to_string());
+    match error.kind {
+        ErrorKind::Io(io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => fail_with_hint(
+            code,
+            message,
+            "The path is on the server, and is opened as the user that runs the server.",
+        ),
+        ErrorKind::TimeTooFine => {
+            fail_with_hint(code, message, "Read the column as text. A cast then rounds it to microseconds.")
+        }
+        _ => fail(code, message),
+    }
 }
 
 trait OrReport<T> {
@@ -115,52 +120,6 @@ fn with_relation<R>(oid: Option<pg_sys::Oid>, lock: u32, action: impl FnOnce(pg_
         pg_sys::table_close(relation, pg_sys::NoLock as _);
         result
     }
-}
-
-fn is_utf8_database() -> bool {
-    // SAFETY: reads a value that is set when the session starts.
-    unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32 }
-}
-
-/// Calls `action` with UTF-8 text in the database's encoding, or raises an error.
-fn with_server_text<R>(text: &[u8], action: impl FnOnce(&[u8]) -> R) -> R {
-    // SAFETY: it is given the text's length.
-    transcode(
-        text,
-        |start, length| unsafe { pg_sys::pg_any_to_server(start, length, pg_sys::pg_enc::PG_UTF8 as _) },
-        action,
-    )
-}
-
-/// The inverse of [`with_server_text`].
-fn with_utf8<R>(text: &[u8], action: impl FnOnce(&[u8]) -> R) -> R {
-    // SAFETY: it is given the text's length.
-    transcode(
-        text,
-        |start, length| unsafe { pg_sys::pg_server_to_any(start, length, pg_sys::pg_enc::PG_UTF8 as _) },
-        action,
-    )
-}
-
-fn transcode<R>(
-    text: &[u8],
-    convert: impl FnOnce(*const std::ffi::c_char, i32) -> *mut std::ffi::c_char,
-    action: impl FnOnce(&[u8]) -> R,
-) -> R {
-    let converted = convert(text.as_ptr().cast(), text.len() as i32);
-    if converted.cast_const() == text.as_ptr().cast() {
-        return action(text);
-    }
-    // SAFETY: unless it returns its input, a conversion allocates a C string.
-    unsafe {
-        let result = action(CStr::from_ptr(converted).to_bytes());
-        pg_sys::pfree(converted.cast());
-        result
-    }
-}
-
-fn utf8(text: &[u8]) -> String {
-    with_utf8(text, |text| String::from_utf8_lossy(text).into_owned())
 }
 
 /// A memory context for the Datums of a row or a batch. After an error it goes with its parent.

@@ -1,13 +1,12 @@
-//! `pgcolumnar.read_parquet` and `parquet_schema`.
+//! `pgcolumnar.read_parquet`.
 
-use pgcolumnar_files::{Format, InputFile, Key, find_name, list};
-use pgrx::iter::TableIterator;
-use pgrx::{PgSqlErrorCode, name, pg_extern, pg_sys};
+use pgcolumnar_files::Format;
+use pgrx::{PgSqlErrorCode, pg_extern, pg_sys};
 
 use super::batches::Batches;
 use super::column::Attribute;
 use super::dataset::Dataset;
-use super::{Access, OrReport, Scratch, check_interrupts, permitted_path, with_server_text};
+use super::{Access, OrReport, Scratch, permitted_path};
 use crate::executor::in_context;
 use crate::storage::table::{fail, fail_with_hint};
 
@@ -63,95 +62,6 @@ fn read_parquet(path: Option<&[u8]>, call: pg_sys::FunctionCallInfo) {
                     );
                 }
             });
-        }
-    }
-}
-
-/// The columns of the first file, then those that later files add, then the partition keys.
-#[pg_extern]
-fn parquet_schema(
-    path: Option<&[u8]>,
-) -> TableIterator<'static, (name!(column_name, Vec<u8>), name!(data_type, String), name!(nullable, bool))> {
-    let entries = list(permitted_path(path, Access::Read), Format::Parquet, &check_interrupts).or_report();
-    let mut columns: Vec<(String, String, bool)> = Vec::new();
-    let mut keys: Vec<(String, KeyType, bool)> = Vec::new();
-    for (number, entry) in entries.iter().enumerate() {
-        check_interrupts();
-        let file = InputFile::open(&entry.path, Format::Parquet).or_report();
-        let mut is_present = vec![false; columns.len()];
-        for (position, field) in file.fields().iter().enumerate() {
-            check_interrupts();
-            let earlier = columns[..is_present.len()].iter().map(|(name, ..)| &**name);
-            let is_in_place = position < is_present.len() && columns[position].0 == field.name;
-            match if is_in_place { Some(position) } else { find_name(earlier, &field.name).or_report() } {
-                Some(index) => {
-                    (is_present[index], columns[index].2) = (true, columns[index].2 || field.is_nullable)
-                }
-                None => columns.push((
-                    field.name.clone(),
-                    field.shape.to_string(),
-                    field.is_nullable || number > 0,
-                )),
-            }
-        }
-        columns
-            .iter_mut()
-            .zip(is_present)
-            .for_each(|((.., is_nullable), is_present)| *is_nullable |= !is_present);
-        for key in entry.keys().into_iter().filter(|key| key.is_partition) {
-            match keys.iter_mut().find(|(name, ..)| *name == key.name) {
-                Some((_, ty, _)) => *ty = ty.widened(KeyType::of(&key)),
-                None => keys.push((key.name.clone(), KeyType::of(&key), true)),
-            }
-        }
-    }
-    for (name, ty, is_nullable) in keys {
-        if matches!(find_name(columns.iter().map(|(name, ..)| &**name), &name), Ok(None)) {
-            columns.push((name, ty.name().to_owned(), is_nullable));
-        }
-    }
-    let row = |(name, ty, is_nullable): (String, _, _)| {
-        (with_server_text(name.as_bytes(), <[u8]>::to_vec), ty, is_nullable)
-    };
-    TableIterator::new(columns.into_iter().map(row).collect::<Vec<_>>())
-}
-
-/// The narrowest type that shows the values of a partition key as they are spelled.
-#[derive(Clone, Copy, PartialEq)]
-enum KeyType {
-    Unknown,
-    Integer,
-    Date,
-    Text,
-}
-
-impl KeyType {
-    fn of(key: &Key) -> Self {
-        let Some(text) = key.value.as_deref().filter(|_| !key.may_be_null).map(String::from_utf8_lossy)
-        else {
-            return Self::Unknown;
-        };
-        let masked = text.replace(|character: char| character.is_ascii_digit(), "9");
-        match text.parse::<i64>() {
-            Ok(number) if number.to_string() == text => Self::Integer,
-            _ if masked == "9999-99-99" => Self::Date,
-            _ => Self::Text,
-        }
-    }
-
-    fn widened(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Unknown, ty) | (ty, Self::Unknown) => ty,
-            _ if self == other => self,
-            _ => Self::Text,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Integer => "bigint",
-            Self::Date => "date",
-            Self::Unknown | Self::Text => "text",
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     TypeClash,
     NumberOutOfRange,
     TimeOutOfRange,
+    /// A time has nanoseconds.
+    TimeTooFine,
     TextTooLong,
     InvalidText,
     /// Any other value that does not fit.

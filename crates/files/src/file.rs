@@ -8,7 +8,7 @@ use crate::binding::{Binding, Part};
 use crate::error::Result;
 use crate::listing::Format;
 use crate::parquet::{ParquetFile, RowGroup};
-use crate::types::Field;
+use crate::types::{Field, FileType, Shape};
 
 pub enum InputFile {
     Parquet(Arc<ParquetFile>),
@@ -30,6 +30,16 @@ impl InputFile {
             Self::Parquet(file) => file.fields(),
             Self::Arrow(file) => file.fields(),
         }
+    }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.fields().iter().map(|field| &*field.name)
+    }
+
+    /// Whether a field is known to hold only NULLs. Its type is then no more than its writer's guess.
+    pub fn is_all_null(&self, field: usize) -> bool {
+        self.fields()[field].shape == Shape::Scalar(FileType::Null)
+            || matches!(self, Self::Parquet(file) if file.is_all_null(field))
     }
 
     /// In the order of their rows.

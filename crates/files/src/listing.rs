@@ -1,9 +1,11 @@
 //! The files that a path names, and the `key=value` folders that they lie in.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use pgcolumnar_format::memory;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -43,9 +45,10 @@ impl Entry {
         for (depth, folder) in self.path.parent().into_iter().flatten().enumerate() {
             let pair = folder.to_str().and_then(|folder| folder.split_once('='));
             let Some((name, value)) = pair.filter(|(name, _)| !name.is_empty()) else { continue };
-            let name = String::from_utf8_lossy(&unescape(name)).into_owned();
+            let name = percent_decode_str(name).decode_utf8_lossy().into_owned();
             keys.retain(|key| key.name != name);
-            let (may_be_null, value) = (value == "NULL", (value != NULL_FOLDER).then(|| unescape(value)));
+            let may_be_null = value == "NULL";
+            let value = (value != NULL_FOLDER).then(|| percent_decode_str(value).collect());
             keys.push(Key { name, value, may_be_null, is_partition: depth >= self.root_depth });
         }
         keys
@@ -54,9 +57,16 @@ impl Entry {
 
 /// The files of a path in the order of their names, at least one. `tick` is called for each name that is met.
 pub fn list(path: &Path, format: Format, tick: &dyn Fn()) -> Result<Vec<Entry>> {
-    let is_literal = path.exists();
-    let root_depth =
-        path.iter().take_while(|name| is_literal || !name.to_str().is_some_and(is_pattern)).count();
+    if path.is_relative() && path.to_string_lossy().contains("://") {
+        return Err(Error::unsupported("a URL").reading(path));
+    }
+    // A name that exists as it is spelled is no pattern, whatever brackets it has.
+    let mut spelled = PathBuf::new();
+    let is_literal = |name: &&OsStr| {
+        spelled.push(name);
+        !name.to_str().is_some_and(is_pattern) || spelled.exists()
+    };
+    let root_depth = path.iter().take_while(is_literal).count();
     let patterns = path.iter().skip(root_depth).map(|name| Pattern::new(&name.to_string_lossy()));
     let patterns = patterns.collect::<std::result::Result<Vec<_>, _>>();
     let patterns =
@@ -98,8 +108,8 @@ impl Lister<'_> {
         for child in self.children(&path, depth)? {
             let rest = if is_any_depth { patterns } else { rest };
             let name = child.file_name().unwrap_or_default().to_string_lossy();
-            let is_wanted = !is_auxiliary(&child) || name == pattern.as_str();
-            if is_wanted && pattern.matches(&name) && (rest.is_empty() || child.is_dir()) {
+            let is_wanted = name == pattern.as_str() || (pattern.matches(&name) && !is_auxiliary(&child));
+            if is_wanted && (rest.is_empty() || child.is_dir()) {
                 self.search(child, rest, depth + 1)?;
             }
         }
@@ -140,14 +150,19 @@ impl Lister<'_> {
         read().map_err(|error| error.reading(folder))
     }
 
-    /// Hive and Trino give their files none at all.
+    /// Hive and Trino give their files none at all, and a codec's name may follow it.
     fn has_extension(&self, path: &Path) -> bool {
+        const CODECS: &[&str] = &["br", "brotli", "gz", "gzip", "lz4", "snappy", "zst", "zstd"];
         let extensions: &[&str] = match self.format {
             Format::Parquet => &["parquet", "parq", "pq"],
             Format::Arrow => &["arrow", "arrows", "feather", "ipc"],
         };
-        path.extension()
-            .is_none_or(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+        let ends_with = |path: &Path, endings: &[&str]| {
+            path.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
+        };
+        path.extension().is_none()
+            || ends_with(path, extensions)
+            || (ends_with(path, CODECS) && ends_with(&path.with_extension(""), extensions))
     }
 }
 
@@ -174,25 +189,6 @@ pub fn folder_name(key: &str, value: Option<&[u8]>) -> String {
 }
 
 fn escape(text: &[u8]) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    text.iter()
-        .map(|&byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
-        .collect()
-}
-
-fn unescape(text: &str) -> Vec<u8> {
-    let (mut rest, mut plain) = (text.as_bytes(), Vec::new());
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    while let [first, after @ ..] = rest {
-        rest = after;
-        if let (b'%', &[high, low, ..]) = (first, after)
-            && let (Some(high), Some(low)) = (digit(high), digit(low))
-        {
-            plain.push((high * 16 + low) as u8);
-            rest = &after[2..];
-        } else {
-            plain.push(*first);
-        }
-    }
-    plain
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    percent_encode(text, ESCAPED).collect()
 }

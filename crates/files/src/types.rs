@@ -218,15 +218,22 @@ pub struct Column {
     pub is_direct: bool,
 }
 
-/// Where a name is among others: exactly, or else without regard to case.
+/// Where a name is among others: exactly, else without regard to case, else as PostgreSQL shortens a long one.
 pub fn find_name<'a>(
     names: impl Iterator<Item = &'a str> + Clone,
     wanted: &str,
 ) -> crate::Result<Option<usize>> {
-    let folded = |name: &'a str| name.chars().flat_map(char::to_lowercase);
-    let lower = wanted.to_lowercase();
-    for is_exact in [true, false] {
-        let is_match = |name| if is_exact { name == wanted } else { folded(name).eq(lower.chars()) };
+    const MOST_IDENTIFIER_BYTES: usize = 63;
+    fn folded(name: &str) -> impl Iterator<Item = char> {
+        name.chars().flat_map(char::to_lowercase)
+    }
+    let is_alike = |name: &str| folded(name).eq(folded(wanted));
+    let is_shortened = |name: &str| {
+        name.len() > MOST_IDENTIFIER_BYTES
+            && is_alike(&name[..name.floor_char_boundary(MOST_IDENTIFIER_BYTES)])
+    };
+    let rules: [&dyn Fn(&str) -> bool; 3] = [&|name| name == wanted, &is_alike, &is_shortened];
+    for is_match in rules {
         let mut matches = names.clone().enumerate().filter(|&(_, name)| is_match(name));
         match (matches.next(), matches.next()) {
             (Some((index, _)), None) => return Ok(Some(index)),

@@ -2,29 +2,23 @@
 
 mod outgoing;
 mod source;
+mod writer;
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::ffi::c_int;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
-
-use pgcolumnar_files::export::{Encoded, Group, Grouper, Layout, Output, Survey};
+use pgcolumnar_files::export::{Grouper, Layout, Survey};
 use pgcolumnar_files::{Format, Shape, SqlType, find_name};
 use pgrx::{PgSqlErrorCode as Code, pg_extern, pg_sys};
 
 use self::source::{for_each_piece, with_fresh_snapshot};
+use self::writer::Writer;
 use super::column::Attribute;
-use super::{Access, OrReport, check_interrupts, permitted_path, printable, utf8, with_relation};
+use super::encoding::{printable, utf8};
+use super::{Access, OrReport, permitted_path, with_relation};
 use crate::compat;
-use crate::crew::Jobs;
 use crate::storage::table::fail;
 
 /// As many as a stripe has.
 const PARQUET_GROUP_ROWS: usize = 128 << 10;
 const ARROW_BATCH_ROWS: usize = 64 << 10;
-/// Columns differ so much in their work that the threads need many to choose from.
-const LEAST_JOBS_AHEAD: usize = 64;
 
 type Names<'a> = Option<pgrx::Array<'a, &'a [u8]>>;
 
@@ -67,8 +61,7 @@ fn export(
     }
     let export = |relation: pg_sys::Relation| {
         // SAFETY: the relation is open.
-        let (all, mut attributes) =
-            unsafe { (compat::storage::attributes((*relation).rd_att), Attribute::all((*relation).rd_att)) };
+        let mut attributes = unsafe { Attribute::all((*relation).rd_att) };
         let keys = take_keys(&mut attributes, key_names);
         if attributes.is_empty() {
             fail(
@@ -76,15 +69,15 @@ fn export(
                 "an export needs a column that is not a partition key",
             );
         }
-        // SAFETY: as above. Nothing enforces the constraints of a foreign table.
-        let has_constraints = unsafe { (*(*relation).rd_rel).relkind } as u8 != pg_sys::RELKIND_FOREIGN_TABLE;
+        // SAFETY: the relation is open, and has the attribute.
+        let is_nullable = |attribute: &Attribute| unsafe {
+            // Nothing enforces the constraints of a foreign table.
+            (*(*relation).rd_rel).relkind as u8 == pg_sys::RELKIND_FOREIGN_TABLE
+                || !compat::files::is_validated_not_null((*relation).rd_att, attribute.index)
+        };
         let surveys = survey(relation, &attributes, format);
-        let columns = attributes.iter().zip(&surveys).map(|(attribute, surveys)| {
-            (
-                attribute.column.name.clone(),
-                surveys.clone(),
-                !(has_constraints && all[attribute.index].attnotnull),
-            )
+        let columns = (attributes.iter().zip(&surveys)).map(|(attribute, surveys)| {
+            (attribute.column.name.clone(), surveys.clone(), is_nullable(attribute))
         });
         let layout = Layout::new(columns.collect(), format, codec.map(utf8).as_deref()).or_report();
 
@@ -148,71 +141,4 @@ fn survey(relation: pg_sys::Relation, attributes: &[Attribute], format: Format) 
         attribute.column.shape.map(&mut |_| surveys.next().expect("each scalar has a survey"))
     };
     attributes.iter().zip(surveys).map(shaped).collect()
-}
-
-/// Has the crew encode row groups, a job for each column, and writes them in order.
-struct Writer {
-    layout: Arc<Layout>,
-    output: Output,
-    jobs: Jobs<pgcolumnar_files::Result<Encoded>>,
-    /// Those that have jobs, and the finished columns of the first.
-    groups: VecDeque<Arc<Group>>,
-    columns: Vec<Encoded>,
-    row_count: usize,
-}
-
-thread_local! {
-    /// The unfinished files of the exports so far that may still be running.
-    static STAGED: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
-}
-
-/// FATAL does not unwind, so no `Output` is dropped.
-extern "C-unwind" fn remove_staged(_code: c_int, _argument: pg_sys::Datum) {
-    STAGED.take().iter().for_each(|path| Output::remove(path));
-}
-
-impl Writer {
-    fn new(path: &Path, layout: Layout, is_folder: bool) -> Self {
-        static WATCH_EXIT: Once = Once::new();
-        // SAFETY: the callback takes no argument, and the library is never unloaded.
-        WATCH_EXIT.call_once(|| unsafe { pg_sys::on_proc_exit(Some(remove_staged), pg_sys::Datum::null()) });
-        let layout = Arc::new(layout);
-        let output = Output::create(path, layout.clone(), is_folder).or_report();
-        STAGED.with_borrow_mut(|staged| {
-            staged.retain(|path| path.exists());
-            staged.push(output.staging_path().to_owned());
-        });
-        Self { layout, output, jobs: Jobs::new(), groups: VecDeque::new(), columns: Vec::new(), row_count: 0 }
-    }
-
-    fn add(&mut self, groups: Vec<Group>) {
-        for group in groups.into_iter().map(Arc::new) {
-            self.groups.push_back(group.clone());
-            for column in 0..self.layout.column_count() {
-                while self.jobs.is_full() && (self.jobs.len() >= LEAST_JOBS_AHEAD || self.groups.len() > 2) {
-                    self.collect();
-                }
-                let (layout, group) = (self.layout.clone(), group.clone());
-                self.jobs.push(move || layout.encode(column, &group));
-            }
-        }
-    }
-
-    /// Waits for the oldest job. False if there is none.
-    fn collect(&mut self) -> bool {
-        check_interrupts();
-        let Some(column) = self.jobs.pop() else { return false };
-        self.columns.push(column.or_report());
-        if let Some(group) = self.groups.pop_front_if(|_| self.columns.len() == self.layout.column_count()) {
-            self.output.write(&group, std::mem::take(&mut self.columns)).or_report();
-            self.row_count += group.row_count;
-        }
-        true
-    }
-
-    fn finish(mut self) -> i64 {
-        while self.collect() {}
-        self.output.commit().or_report();
-        self.row_count as i64
-    }
 }

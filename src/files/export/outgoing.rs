@@ -8,7 +8,7 @@ use pgcolumnar_format::Value;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::files::column::{composite_attributes, is_plain};
-use crate::files::with_utf8;
+use crate::files::encoding::with_utf8;
 use crate::storage::values::ColumnType;
 
 pub enum Outgoing {

@@ -13,7 +13,7 @@ use parquet::file::metadata::{
 use pgcolumnar_format::memory;
 
 use super::page::read_at;
-use super::schema::Schema;
+use super::schema::{Node, Schema};
 use super::thrift::{LIST, Reader, STRUCT};
 use crate::error::{Error, ErrorKind, Result, ensure, parse};
 use crate::types::{Field, FileType, MOST_NESTING};
@@ -96,6 +96,15 @@ impl ParquetFile {
 
     pub fn fields(&self) -> &[Field] {
         &self.schema.fields
+    }
+
+    /// As far as the statistics tell.
+    pub(crate) fn is_all_null(&self, field: usize) -> bool {
+        let Node::Leaf(leaf) = self.schema.nodes[field] else { return false };
+        self.metadata.row_groups().iter().all(|group| {
+            let null_count = || group.columns().get(leaf)?.statistics()?.null_count_opt();
+            group.num_rows() == 0 || null_count() == Some(group.num_rows() as u64)
+        })
     }
 
     pub fn row_count(&self) -> u64 {

@@ -68,7 +68,9 @@ impl Linear {
             (F::Date, S::Date) => Self::new(1, -EPOCH_DAYS, DATES),
             (F::Time(unit), S::Time { step }) => microseconds(unit, step, 0, TIMES)?,
             (F::Timestamp { unit, .. }, S::Timestamp { step, .. }) => {
-                microseconds(unit, step, -EPOCH_MICROSECONDS, TIMESTAMPS)?
+                // The greatest word stands for infinity.
+                let finite = *TIMESTAMPS.start()..=i64::MAX - 1 - EPOCH_MICROSECONDS;
+                microseconds(unit, step, -EPOCH_MICROSECONDS, finite)?
             }
             _ => return None,
         };

@@ -1,14 +1,15 @@
 //! One value and its meaning.
 
 use arrow_buffer::i256;
+use pgcolumnar_engine::expr::calendar::UNIX_EPOCH_DAY;
 use pgcolumnar_engine::vector::Interval;
 use pgcolumnar_format::{Value, numeric};
 
-use crate::types::{FileType, SqlType};
+use crate::types::{FileType, SqlType, Unit};
 
 pub const DAY_NANOSECONDS: i128 = 86_400_000_000_000;
 /// From 1970, where files count from, to 2000, where PostgreSQL does.
-pub const EPOCH_DAYS: i64 = 10_957;
+pub const EPOCH_DAYS: i64 = -UNIX_EPOCH_DAY;
 pub const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS * Interval::MICROSECONDS_PER_DAY;
 const JULIAN_DAY_OF_1970: i128 = 2_440_588;
 
@@ -56,8 +57,7 @@ impl<'a> Item<'a> {
     pub fn of_raw(ty: FileType, value: Value<'a>) -> Option<Self> {
         use FileType as T;
         use Value::{Bytes, Word};
-        let nanoseconds =
-            |count: i64, unit: crate::types::Unit| i128::from(count) * i128::from(unit.nanoseconds());
+        let nanoseconds = |count: i64, unit: Unit| i128::from(count) * i128::from(unit.nanoseconds());
         Some(match (ty, value) {
             (T::Null, _) | (_, Value::Null) => Self::Null,
             (T::Bool, Word(word)) => Self::Bool(word != 0),
@@ -76,6 +76,15 @@ impl<'a> Item<'a> {
                 digits
                     .to_i128()
                     .map_or(Self::LongDecimal { digits, scale }, |digits| Self::Decimal { digits, scale })
+            }
+            // DuckDB writes the infinities as the greatest number and its negative.
+            (T::Date, Word(days)) if days.unsigned_abs() == i32::MAX as u64 => {
+                Self::Infinity { is_negative: days < 0 }
+            }
+            (T::Timestamp { unit, .. }, Word(count))
+                if count.unsigned_abs() == i64::MAX as u64 && unit != Unit::Nanosecond =>
+            {
+                Self::Infinity { is_negative: count < 0 }
             }
             (T::Date, Word(days)) => Self::Date(days),
             (T::DateMilliseconds, Word(count)) if count % 86_400_000 == 0 => Self::Date(count / 86_400_000),

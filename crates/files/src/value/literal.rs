@@ -13,7 +13,11 @@ use crate::types::{FileType, Shape, SqlType, Unit, find_name};
 pub enum Literal {
     Scalar(FileType, SqlType),
     Json(Shape<FileType>),
-    Array(Box<Literal>),
+    Array {
+        element: Box<Literal>,
+        /// Whether the elements are lists that make a further dimension, rather than values of a domain.
+        is_dimension: bool,
+    },
     /// For each attribute of the composite, the struct's field of that name.
     Record(Vec<Option<(usize, Literal)>>),
 }
@@ -29,12 +33,13 @@ impl Literal {
             }
             (_, Shape::Scalar(SqlType::Json)) => Some(Self::Json(from.clone())),
             (Shape::List(element) | Shape::Map(element), Shape::List(wanted)) => {
-                // Lists of lists make an array of several dimensions.
-                let inner = match Self::new(element, wanted)? {
-                    None if matches!(**element, Shape::List(_)) => Self::new(element, to)?,
-                    inner => inner,
-                };
-                inner.map(|inner| Self::Array(Box::new(inner)))
+                let array = |element, is_dimension| Self::Array { element: Box::new(element), is_dimension };
+                match Self::new(element, wanted)? {
+                    None if matches!(**element, Shape::List(_)) => {
+                        Self::new(element, to)?.map(|inner| array(inner, true))
+                    }
+                    inner => inner.map(|inner| array(inner, false)),
+                }
             }
             (Shape::Struct(fields), Shape::Struct(attributes)) => {
                 let mut parts = Vec::new();
@@ -69,12 +74,15 @@ impl Literal {
 fn is_convertible(from: FileType, to: SqlType) -> bool {
     use {FileType as F, SqlType as S};
     match (from, to) {
-        (F::Integer { .. } | F::Decimal { .. }, S::Integer { .. } | S::Numeric(_) | S::Float32 | S::Float64)
-        | (F::Float16 | F::Float32 | F::Float64, S::Numeric(_) | S::Float32 | S::Float64)
+        (
+            F::Integer { .. } | F::Decimal { .. } | F::Float16 | F::Float32 | F::Float64,
+            S::Integer { .. } | S::Numeric(_) | S::Float32 | S::Float64,
+        )
         | (F::Bool, S::Bool)
         | (F::Date | F::DateMilliseconds, S::Date | S::Timestamp { .. })
-        | (F::Time(_), S::Time { .. })
+        | (F::Time(_), S::Time { .. } | S::Interval { .. })
         | (F::Timestamp { .. } | F::Int96, S::Timestamp { .. })
+        | (F::Timestamp { is_utc: false, .. } | F::Int96, S::Date)
         | (F::Duration(_) | F::MillisecondInterval | F::NanosecondInterval, S::Interval { .. })
         | (F::Text | F::Json | F::Binary, S::Text { .. } | S::Binary | S::Json)
         | (F::Text | F::Binary, S::Other | S::Uuid)
@@ -106,12 +114,12 @@ impl<'a> Writer<'a> {
             (Literal::Scalar(FileType::Null, _), _) => return Ok(false),
             (&Literal::Scalar(from, to), Array::Scalar(values)) => self.scalar(from, to, values.get(row))?,
             (Literal::Json(shape), _) => self.json(shape, array, row)?,
-            (Literal::Array(element), Array::List { ends, elements, .. }) => {
+            (Literal::Array { element, is_dimension }, Array::List { ends, elements, .. }) => {
                 self.enclose(*b"{}", elements_of(ends, row), |writer, row| {
                     let start = writer.out.len();
                     if !writer.write(element, elements, row)? {
                         writer.out.extend(b"NULL");
-                    } else if !matches!(**element, Literal::Array(_)) {
+                    } else if !is_dimension {
                         writer.quote(start, false)?;
                     }
                     Ok(())

@@ -59,6 +59,25 @@ impl<'a> Item<'a> {
             (Self::Float32(_) | Self::Float64(_), T::Numeric(_)) => {
                 return self.as_decimal()?.to_stored(ty, scratch);
             }
+            (Self::Float32(float), T::Integer { .. }) => {
+                return Self::Float64(float.into()).to_stored(ty, scratch);
+            }
+            (Self::Float64(float), T::Integer { .. }) if float.fract() == 0.0 => {
+                return Self::Decimal { digits: float as i128, scale: 0 }.to_stored(ty, scratch);
+            }
+            (Self::Infinity { is_negative }, T::Date) => {
+                Word(if is_negative { i32::MIN } else { i32::MAX }.into())
+            }
+            (Self::Infinity { is_negative }, T::Timestamp { .. }) => {
+                Word(if is_negative { i64::MIN } else { i64::MAX })
+            }
+            (Self::Timestamp { nanoseconds, .. }, T::Date) => {
+                let days = exact_quotient(nanoseconds, DAY_NANOSECONDS)?.try_into().ok()?;
+                return Self::Date(days).to_stored(ty, scratch);
+            }
+            (Self::Time(nanoseconds), T::Interval { .. }) => {
+                return Self::Interval { months: 0, days: 0, nanoseconds }.to_stored(ty, scratch);
+            }
             (Self::Date(days), T::Date) => {
                 Word(days.checked_sub(EPOCH_DAYS).filter(|days| DATES.contains(days))?)
             }
@@ -140,7 +159,9 @@ impl<'a> Item<'a> {
             (Self::Date(days), T::Date) => return i32::try_from(days).ok().map(|days| Word(days.into())),
             (Self::Time(nanoseconds @ ..DAY_NANOSECONDS), T::Time(unit))
             | (Self::Timestamp { nanoseconds, .. }, T::Timestamp { unit, .. }) => {
-                return exact_quotient(nanoseconds, unit.nanoseconds().into())?.try_into().ok().map(Word);
+                let count = i64::try_from(exact_quotient(nanoseconds, unit.nanoseconds().into())?).ok()?;
+                // The greatest word would be read as infinity.
+                return (count < i64::MAX).then_some(Word(count));
             }
             (Self::Text(bytes) | Self::Json(bytes) | Self::Binary(bytes), _) => return Some(Bytes(bytes)),
             (Self::Decimal { digits, scale }, T::Decimal { precision, scale: wanted }) => {
@@ -191,6 +212,13 @@ impl<'a> Item<'a> {
                 ErrorKind::NumberOutOfRange
             }
             Self::Null | Self::Bool(_) | Self::Uuid(_) => ErrorKind::Misfit,
+            Self::Time(nanoseconds)
+            | Self::Timestamp { nanoseconds, .. }
+            | Self::Interval { nanoseconds, .. }
+                if nanoseconds % 1000 != 0 =>
+            {
+                ErrorKind::TimeTooFine
+            }
             _ => ErrorKind::TimeOutOfRange,
         };
         let mut text = Vec::new();
@@ -204,7 +232,8 @@ impl<'a> Item<'a> {
         if let Some((end, _)) = text.char_indices().nth(MOST_SHOWN_CHARACTERS) {
             text.replace_range(end.., "...");
         }
-        Error::new(kind, format_args!("value \"{text}\" of type {from} does not fit type {to}"))
+        let flaw = if kind == ErrorKind::TimeTooFine { ": it has nanoseconds" } else { "" };
+        Error::new(kind, format_args!("value \"{text}\" of type {from} does not fit type {to}{flaw}"))
     }
 
     pub(super) fn of_file(ty: FileType, value: Value<'a>) -> Result<Self> {
