@@ -11,6 +11,13 @@ PERCENTILES = ", ".join(
     for fraction in (0, 0.3, 1)
     for order in ("ASC", "DESC")
 )
+BITS = ", ".join(["bit_and(x)", "bit_or(x)", *since(14, "bit_xor(x)")])
+REGRESSIONS = ", ".join(
+    f"{name}({arguments})"
+    for name in ("corr", "covar_pop", "covar_samp", "regr_count", "regr_avgx", "regr_avgy", "regr_sxx")
+    + ("regr_syy", "regr_sxy", "regr_slope", "regr_intercept", "regr_r2")
+    for arguments in ("x, x * 0.3", "x, NULLIF(place, 3)", "place % 2, x")
+)
 # A group gets the values whose positions are set in its number, so every subset is some group.
 CASES = [
     ("int8", "9223372036854775807, 9223372036854775806, -9223372036854775808, 1, 0, 9999, 10000", EXACT),
@@ -27,6 +34,15 @@ CASES = [
         "1 month, -7 days, 1 year 1 day 1 us, 29 days 23:59:59.999999, -5 mons, 0",
         "sum(x), avg(x)",
     ),
+    ("int2", "-32768, 32767, -1, 0, 5, 6, 12", BITS),
+    ("int8", "-9223372036854775808, 9223372036854775807, -1, 0, 5, 6, 4294967296", BITS),
+    ("float8", "0, 0.1, NaN, Infinity, -Infinity, 7, -2.5e50, 3e-200", REGRESSIONS),
+    (
+        "text",
+        "b, a, b, c, a, c, c, b",
+        "mode() WITHIN GROUP (ORDER BY x), mode() WITHIN GROUP (ORDER BY x DESC)",
+    ),
+    ("numeric", "1.0, 1.00, 1, 0.5, NaN, 0.50", "count(DISTINCT (x, place % 2)), count(DISTINCT ROW(x))"),
     ("interval", "1 month, 30 days, 720 hours, 1 day", "min(x), max(x)"),
 ]
 
@@ -36,7 +52,7 @@ def load(twins, kind, values):
     twins.run(
         "SET pgcolumnar.scan_setup_cost = 0",
         f"""CREATE TABLE numbers AS
-            SELECT subset, CASE WHEN subset >> (place::int - 1) & 1 = 1 THEN x END::{kind} AS x
+            SELECT subset, place, CASE WHEN subset >> (place::int - 1) & 1 = 1 THEN x END::{kind} AS x
             FROM generate_series(0, 255) subset, unnest('{literal}'::{kind}[]) WITH ORDINALITY AS v(x, place)
             ORDER BY place, subset""",
         "ANALYZE numbers",
@@ -63,6 +79,7 @@ def test_every_subset_of_awkward_values(twins, kind, values, aggregates):
         ("float4", "3e38, 2e38", "sum(x)", "22003"),
         ("float8", "1e200, -1e200", "avg(x)", "22003"),
         ("float8", "1e200, -1e200", "stddev(x)", "22003"),
+        ("float8", "1e200, -1e200", "corr(x, place)", "22003"),
         ("numeric", "9e131071, 8e131071", "sum(x)", "22003"),
         ("int4", "2147483647, 1", "sum(x + 1)", "22003"),
         ("interval", "178000000 years, 177000000 years", "sum(x)", "22008"),

@@ -35,6 +35,9 @@ pub const SPLIT_PART_COUNTS_BACKWARDS: bool = cfg!(pg_since = "14");
 /// Whether the sample variance of a single `numeric` NaN is NaN rather than NULL.
 pub const VARIANCE_KEEPS_LONE_NAN: bool = cfg!(not(pg_since = "14"));
 
+/// Whether `corr` and its kin keep just a count and five sums. From 19 on they also watch for constant inputs.
+pub const REGRESSION_KEEPS_PLAIN_SUMS: bool = cfg!(not(pg_since = "19"));
+
 /// Whether a whole power of a `numeric` gets 16 significant digits rather than 16 decimals.
 pub const POWER_SCALE_FOLLOWS_SIZE: bool = cfg!(pg_since = "16");
 

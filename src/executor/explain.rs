@@ -111,7 +111,7 @@ impl Printer {
         let mut obstacles: Vec<_> = grouping.keys.iter().filter_map(|key| key.obstacle()).collect();
         for aggregate in &grouping.aggregates {
             let Ok(call) = AggregateCall::of(*aggregate) else { continue };
-            obstacles.extend(aggregate.cast().filter(|_| call.collected.is_some()).map(describe));
+            obstacles.extend(aggregate.cast().filter(|_| call.is_collected()).map(describe));
             obstacles.extend(call.inputs().filter_map(Expression::obstacle));
         }
         obstacles

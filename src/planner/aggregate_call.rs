@@ -2,14 +2,15 @@
 
 use std::ffi::CStr;
 
-use pgcolumnar_engine::expr::Expr;
+use pgcolumnar_engine::expr::{Expr, Function};
 use pgcolumnar_engine::vector::{Collation, LogicalType};
-use pgcolumnar_engine::{Aggregate, AggregateFunction};
+use pgcolumnar_engine::{Aggregate, AggregateFunction, BitOperation, Statistic};
 use pgrx::pg_sys::{self, Aggref, NodeTag, Oid, SortGroupClause};
 use pgrx::{Array, FromDatum};
 
-use super::expr::{can_group, logical_type, ordering, sort_key};
+use super::expr::{can_group, default_ordering, logical_type, ordering, sort_key};
 use super::nodes::{Expression, items};
+use crate::compat::expr::{REGRESSION_KEEPS_PLAIN_SUMS, VARIANCE_KEEPS_LONE_NAN};
 
 /// Each fraction keeps its own copy of the values.
 const MOST_FRACTIONS: usize = 16;
@@ -19,13 +20,24 @@ pub struct AggregateCall {
     /// Just one, unless the call returns an array of percentiles.
     functions: Vec<AggregateFunction>,
     pub returns_array: bool,
-    /// Set if the call picks values by their order.
-    order: Option<Collation>,
     is_distinct: bool,
-    pub argument: Option<Expression>,
-    /// Set instead if PostgreSQL computes the call from these.
-    pub collected: Option<Vec<Expression>>,
+    pub arguments: Vec<Expression>,
+    form: Operand,
     pub filter: Option<Expression>,
+}
+
+/// How the arguments make the one value that the engine aggregates.
+enum Operand {
+    /// The argument, if there is one.
+    Value,
+    /// The same, for a call that picks values by this order.
+    Ordered(Collation),
+    /// Two numbers, or NULL if either is.
+    Pair,
+    /// The fields of a row whose distinct values are counted.
+    Row,
+    /// What PostgreSQL computes the call from.
+    Collected,
 }
 
 impl AggregateCall {
@@ -62,9 +74,8 @@ impl AggregateCall {
         ((is_sorted(call) || is_symmetric) && is_fixed).then(|| Self {
             // Only identical rows are dropped early. PostgreSQL still drops those that are merely equal.
             is_distinct: !call.aggdistinct.is_null(),
-            collected: Some(
-                arguments.into_iter().filter(|argument| argument.tag() != NodeTag::T_Const).collect(),
-            ),
+            arguments: arguments.into_iter().filter(|argument| argument.tag() != NodeTag::T_Const).collect(),
+            form: Operand::Collected,
             filter: filter.non_null(),
             ..Self::plain(AggregateFunction::Collect, None)
         })
@@ -74,10 +85,9 @@ impl AggregateCall {
         Self {
             functions: vec![function],
             returns_array: false,
-            order: None,
             is_distinct: false,
-            argument,
-            collected: None,
+            arguments: argument.into_iter().collect(),
+            form: Operand::Value,
             filter: None,
         }
     }
@@ -88,17 +98,35 @@ impl AggregateCall {
             return None;
         }
         // SAFETY: the fields of a valid `Aggref`, which names a function that exists.
-        let (name, argument, filter) = unsafe {
+        let (name, arguments, filter) = unsafe {
             let name = CStr::from_ptr(pg_sys::get_func_name(call.aggfnoid)).to_bytes();
-            (name, Expression::of_targets(call.args).first().copied(), Expression::new(call.aggfilter))
+            (name, Expression::of_targets(call.args), Expression::new(call.aggfilter))
         };
-        // SAFETY: as above. The aggregates in question have one argument, and so one clause at most.
+        // SAFETY: as above. Only aggregates of one argument are accepted with such a clause.
         let [order, distinct] = [call.aggorder, call.aggdistinct]
             .map(|clauses| unsafe { items::<SortGroupClause>(clauses).first().map(|&clause| &*clause) });
+        if let [_, _] = arguments[..] {
+            let function = if name == b"regr_count" { Count } else { Regression(statistic(name)?) };
+            let (form, filter) = (Operand::Pair, filter.non_null());
+            return (!is_sorted(call)).then(|| Self {
+                arguments,
+                form,
+                filter,
+                ..Self::plain(function, None)
+            });
+        }
+        let (argument, keeps_lone_nan) = (arguments.first().copied(), VARIANCE_KEEPS_LONE_NAN);
         let plain = |function| Self::plain(function, argument);
-        let keeps_lone_nan = crate::compat::expr::VARIANCE_KEEPS_LONE_NAN;
         let mut native = match (name, order) {
+            (b"count", None)
+                if let (Some(_), Some(fields)) = (distinct, argument.and_then(comparable_fields)) =>
+            {
+                Self { arguments: fields, form: Operand::Row, is_distinct: true, ..plain(Count) }
+            }
             (b"count", None) => plain(Count),
+            (b"bit_and", None) => plain(Bits(BitOperation::And)),
+            (b"bit_or", None) => plain(Bits(BitOperation::Or)),
+            (b"bit_xor", None) => plain(Bits(BitOperation::Xor)),
             (b"sum", None) => plain(Sum),
             (b"avg", None) => plain(Average),
             (b"bool_and" | b"every", None) => plain(Min),
@@ -113,9 +141,16 @@ impl AggregateCall {
             }
             (b"percentile_cont", Some(order)) => Self::percentile(call, argument?, order, true)?,
             (b"percentile_disc", Some(order)) => Self::percentile(call, argument?, order, false)?,
+            (b"mode", Some(clause)) => {
+                let order = ordering(argument?.type_oid(), clause.sortop, argument?.collation())?;
+                Self {
+                    form: Operand::Ordered(order.collation),
+                    ..plain(Mode { is_descending: order.descending })
+                }
+            }
             _ => return None,
         };
-        if let Some(clause) = distinct {
+        if let Some(clause) = distinct.filter(|_| !native.is_distinct) {
             native.is_distinct =
                 can_group(argument?.type_oid(), clause.eqop, argument?.collation()).then_some(true)?;
         }
@@ -123,12 +158,8 @@ impl AggregateCall {
     }
 
     fn extreme(function: AggregateFunction, argument: Expression, collation: Oid) -> Option<Self> {
-        // SAFETY: the argument's type exists, and cache entries are never freed.
-        let less = unsafe {
-            (*pg_sys::lookup_type_cache(argument.type_oid(), pg_sys::TYPECACHE_LT_OPR as _)).lt_opr
-        };
-        let order = ordering(argument.type_oid(), less, collation)?;
-        Some(Self { order: Some(order.collation), ..Self::plain(function, Some(argument)) })
+        let order = default_ordering(argument.type_oid(), collation)?;
+        Some(Self { form: Operand::Ordered(order.collation), ..Self::plain(function, Some(argument)) })
     }
 
     /// Anything but valid, constant fractions is left to PostgreSQL, which has its own errors for the rest.
@@ -153,21 +184,37 @@ impl AggregateCall {
         Some(Self {
             functions: fractions.into_iter().map(function).collect(),
             returns_array: constant.consttype != pg_sys::FLOAT8OID,
-            order: Some(order.collation),
+            form: Operand::Ordered(order.collation),
             ..Self::plain(AggregateFunction::AnyValue, Some(argument))
         })
     }
 
     fn is_supported(&self) -> bool {
-        let argument = self.argument.map(|_| self.operand());
-        self.aggregates(argument, None).all(|aggregate| aggregate.is_supported())
+        self.aggregates(self.operand(), None).all(|aggregate| aggregate.is_supported())
     }
 
-    /// What the engine aggregates, in terms of the argument as column 0: an enum is picked by its rank.
-    pub fn operand(&self) -> Expr {
-        let Some(argument) = self.argument else { return Expr::column(0, LogicalType::Int64) };
-        let column = Expr::column(0, logical_type(argument.type_oid(), argument.typmod()));
-        if self.order.is_some() { sort_key(column, argument.type_oid()) } else { column }
+    pub fn is_collected(&self) -> bool {
+        matches!(self.form, Operand::Collected)
+    }
+
+    /// What the engine aggregates, in terms of the arguments as columns. An enum is picked by its rank.
+    pub fn operand(&self) -> Option<Expr> {
+        let column = |(index, argument): (usize, &Expression)| {
+            Expr::column(index, logical_type(argument.type_oid(), argument.typmod()))
+        };
+        let mut columns = self.arguments.iter().enumerate().map(column);
+        Some(match self.form {
+            Operand::Value => columns.next()?,
+            Operand::Ordered(_) => sort_key(columns.next()?, self.arguments[0].type_oid()),
+            Operand::Pair => Expr::total_call(Function::Pair, LogicalType::Binary, columns.collect()),
+            Operand::Row => Expr::pack(columns.map(|field| field.key().expr).collect()),
+            Operand::Collected => Expr::pack(columns.collect()),
+        })
+    }
+
+    /// Whether the call was accepted for the scale that a `numeric` argument's type declares.
+    pub fn relies_on_declared_scale(&self) -> bool {
+        matches!(self.form, Operand::Row) || self.list_count() > 0 && !self.is_collected()
     }
 
     pub fn aggregates(
@@ -178,7 +225,11 @@ impl AggregateCall {
         self.functions.iter().map(move |&function| Aggregate {
             function,
             argument: argument.clone(),
-            collation: self.order.clone().unwrap_or_default(),
+            collation: if let Operand::Ordered(order) = &self.form {
+                order.clone()
+            } else {
+                Collation::Bytewise
+            },
             is_distinct: self.is_distinct,
             filter: filter.clone(),
         })
@@ -186,7 +237,7 @@ impl AggregateCall {
 
     /// What it evaluates for each row.
     pub fn inputs(&self) -> impl Iterator<Item = Expression> {
-        self.argument.into_iter().chain(self.collected.iter().flatten().copied()).chain(self.filter)
+        self.arguments.iter().copied().chain(self.filter)
     }
 
     /// How many copies of its input's values it may keep.
@@ -196,13 +247,15 @@ impl AggregateCall {
 
     /// How many of those must fit in memory for any one group.
     pub fn list_count(&self) -> usize {
-        use AggregateFunction::{Collect, Percentile};
-        self.functions.iter().filter(|function| matches!(function, Percentile { .. } | Collect)).count()
+        use AggregateFunction::{Collect, Mode, Percentile};
+        self.functions
+            .iter()
+            .filter(|function| matches!(function, Percentile { .. } | Mode { .. } | Collect))
+            .count()
     }
 
     /// What each row adds to those, about, if its values are computed from `input_width` bytes.
     pub fn list_bytes(&self, input_width: i32) -> f64 {
-        let values = self.argument.iter().chain(self.collected.iter().flatten());
         let width = |value: &Expression| {
             // SAFETY: the type exists.
             let (length, usual) = unsafe {
@@ -213,8 +266,36 @@ impl AggregateCall {
             };
             usual.max(if length < 0 { input_width } else { 8 })
         };
-        values.map(|value| f64::from(width(value))).sum::<f64>().max(1.0) * self.list_count() as f64
+        self.arguments.iter().map(|value| f64::from(width(value))).sum::<f64>().max(1.0)
+            * self.list_count() as f64
     }
+}
+
+fn statistic(aggregate_name: &[u8]) -> Option<Statistic> {
+    Some(match aggregate_name {
+        _ if !REGRESSION_KEEPS_PLAIN_SUMS => return None,
+        b"regr_avgx" => Statistic::MeanX,
+        b"regr_avgy" => Statistic::MeanY,
+        b"regr_sxx" => Statistic::SpreadX,
+        b"regr_syy" => Statistic::SpreadY,
+        b"regr_sxy" => Statistic::JointSpread,
+        b"covar_pop" => Statistic::PopulationCovariance,
+        b"covar_samp" => Statistic::SampleCovariance,
+        b"corr" => Statistic::Correlation,
+        b"regr_r2" => Statistic::Determination,
+        b"regr_slope" => Statistic::Slope,
+        b"regr_intercept" => Statistic::Intercept,
+        _ => return None,
+    })
+}
+
+/// The fields of a `ROW(...)`, if the engine compares each as a comparison of records does.
+fn comparable_fields(argument: Expression) -> Option<Vec<Expression>> {
+    let row = argument.cast::<pg_sys::RowExpr>().filter(|row| row.row_typeid == pg_sys::RECORDOID)?;
+    // SAFETY: a field of a valid node.
+    let fields = unsafe { Expression::all(row.args) };
+    let is_comparable = |field: &Expression| default_ordering(field.type_oid(), field.collation()).is_some();
+    fields.iter().all(is_comparable).then(|| fields.to_vec())
 }
 
 /// Whether PostgreSQL sorts each group's input for the call.

@@ -161,7 +161,7 @@ unsafe fn add_path(
     }
     // Collecting costs less than the sorts within an Aggregate node, which PostgreSQL leaves out of its costs.
     let has_sorts = grouping.aggregates.iter().filter_map(Expression::cast).any(is_sorted);
-    let collected_count = calls.iter().filter(|call| call.collected.is_some() && !has_sorts).count();
+    let collected_count = calls.iter().filter(|call| call.is_collected() && !has_sorts).count();
     let collected_cost = 2.0 * cost::hand_over() * collected_count as f64;
     let operation_count = (2 * grouping.keys.len() + grouping.aggregates.len()) * grouping.sets.len().max(1);
     let row_cost = cost::kernels(operation_count)

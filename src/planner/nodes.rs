@@ -115,6 +115,7 @@ expression_nodes!(
     OpExpr = T_OpExpr,
     Param = T_Param,
     PlaceHolderVar = T_PlaceHolderVar,
+    RowExpr = T_RowExpr,
     SubLink = T_SubLink,
     Var = T_Var
 );

@@ -121,8 +121,8 @@ def _forms() -> dict[str, list[str]]:
     )
     add(
         "float8",
-        "«ceil¦floor¦round¦trunc¦sign¦sqrt¦ln¦log¦exp»({float8})",
-        "power({float8}, {float8})",
+        "«ceil¦floor¦round¦trunc¦sign¦sqrt¦ln¦log¦exp¦sin¦cos¦tan¦asin¦acos¦atan»({float8})",
+        "«power¦atan2»({float8}, {float8})",
         "{text}::float8",
         "date_part('«epoch¦day¦hour»', {interval})",
     )

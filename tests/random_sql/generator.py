@@ -158,7 +158,8 @@ class Generator:
                 calls = [
                     lambda: f"array_agg(DISTINCT {self.part('int4')})",
                     lambda: f"md5(string_agg({self.part('text')}, ',' ORDER BY t.id))",
-                    lambda: f"bit_or({self.part('int8')})",
+                    lambda: f"bit_{random.choice(['or', 'and'])}({self.part(random.choice(INTEGERS))})",
+                    lambda: f"count(DISTINCT ({self.part(name)}, {self.part(random.choice(COMPARABLE))}))",
                 ]
                 call, canonical = random.choice(calls)(), "{}"
             case _:

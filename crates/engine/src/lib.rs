@@ -31,7 +31,8 @@ pub use headroom::secure_headroom;
 pub use helper::{spawn_helper, spawn_scoped_helper};
 pub use host::{Host, Piece, Resources, Rows, Stripe, StripeColumn};
 pub use plan::{
-    Aggregate, AggregateFunction, Aggregation, Join, JoinKey, JoinKind, Options, Plan, Scan, Side, SortKey,
+    Aggregate, AggregateFunction, Aggregation, BitOperation, Join, JoinKey, JoinKind, Options, Plan, Scan,
+    Side, SortKey, Statistic,
 };
 pub use query::Query;
 pub use scheduler::stop_helpers;

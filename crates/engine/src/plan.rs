@@ -120,7 +120,7 @@ pub struct Aggregate {
     pub argument: Option<Expr>,
     pub is_distinct: bool,
     pub filter: Option<Expr>,
-    /// For `min`, `max` and percentiles of text.
+    /// For `min`, `max`, `mode` and percentiles of text.
     pub collation: Collation,
 }
 
@@ -151,8 +151,38 @@ pub enum AggregateFunction {
         is_continuous: bool,
         is_descending: bool,
     },
+    /// A group's distinct values must fit in memory.
+    Mode {
+        is_descending: bool,
+    },
+    Bits(BitOperation),
+    /// Of a [`crate::expr::Function::Pair`] of Y and X.
+    Regression(Statistic),
     /// The values, in any order and in the row encoding. As with a percentile, they must fit in memory.
     Collect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BitOperation {
+    And,
+    Or,
+    Xor,
+}
+
+/// A spread is a sum of squared distances from the mean, or of the products of two such distances.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    MeanX,
+    MeanY,
+    SpreadX,
+    SpreadY,
+    JointSpread,
+    PopulationCovariance,
+    SampleCovariance,
+    Correlation,
+    Determination,
+    Slope,
+    Intercept,
 }
 
 #[derive(Clone, Debug)]
@@ -236,10 +266,11 @@ impl Aggregate {
             Sum | Average | Variance { .. } | StandardDeviation { .. } => {
                 ty.is_integer() || ty.is_float() || ty.is_numeric()
             }
-            Min | Max | Percentile { is_continuous: false, .. } => {
+            Min | Max | Mode { .. } | Percentile { is_continuous: false, .. } => {
                 !matches!(ty, LogicalType::OtherWord | LogicalType::OtherBytes)
             }
-            AnyValue | Collect => true,
+            Bits(_) => ty.is_integer(),
+            AnyValue | Collect | Regression(_) => true,
             Percentile { is_continuous: true, .. } => ty == LogicalType::Float64,
         }
     }
@@ -250,10 +281,10 @@ impl Aggregate {
         match (self.function, ty) {
             (Count, _) | (Sum, LogicalType::Int16 | LogicalType::Int32) => LogicalType::Int64,
             (Collect, _) => LogicalType::OtherBytes,
-            (Min | Max | AnyValue | Percentile { .. }, _)
+            (Min | Max | AnyValue | Bits(_) | Mode { .. } | Percentile { .. }, _)
             | (Sum, LogicalType::Float32)
             | (_, LogicalType::Interval) => ty,
-            (_, LogicalType::Float32 | LogicalType::Float64) => LogicalType::Float64,
+            (Regression(_), _) | (_, LogicalType::Float32 | LogicalType::Float64) => LogicalType::Float64,
             _ => LogicalType::NUMERIC,
         }
     }

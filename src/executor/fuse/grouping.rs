@@ -61,44 +61,31 @@ impl Fuser {
         aggregates: &mut Vec<Aggregate>,
     ) -> Expr {
         let filter = call.filter.map(|filter| self.translate(filter, input));
-        if let Some(arguments) = &call.collected {
-            let packed = Expr {
-                ty: LogicalType::Binary,
-                op: Operator::Pack,
-                args: self.translate_all(arguments, input),
-            };
-            let list = Expr::column(key_count + aggregates.len(), LogicalType::OtherBytes);
-            aggregates.extend(call.aggregates(Some(packed), filter));
+        let (values, operand) = (self.translate_all(&call.arguments, input), call.operand());
+        let value = &mut |index: usize, declared: LogicalType| match values[index].clone() {
+            value if declared.is_numeric() && call.relies_on_declared_scale() => retyped(value, declared),
+            value => value,
+        };
+        let argument = operand.as_ref().map(|operand| operand.substitute(value));
+        let mut parts = Vec::new();
+        for aggregate in call.aggregates(argument, filter) {
+            let result = Expr::column(key_count + aggregates.len(), aggregate.result_type());
+            parts.push(unranked(result, operand.as_ref()));
+            aggregates.push(aggregate);
+        }
+        if call.is_collected() {
             let ty = logical_type(expression.type_oid(), expression.typmod());
             // SAFETY: the planner accepted the call, which is of the running plan.
-            let call = unsafe { self.host.fallback.register_aggregate(expression, arguments, ty) };
-            return Expr { ty, op: Operator::Host { call, volatile: false }, args: vec![list] };
+            let call = unsafe { self.host.fallback.register_aggregate(expression, &call.arguments, ty) };
+            return Expr { ty, op: Operator::Host { call, volatile: false }, args: parts };
         }
         if let Some(node) = expression.cast::<Aggref>() {
             check_permission(node.aggfnoid);
         }
-        let operand = call.operand();
-        let argument = call.argument.map(|argument| {
-            let value = self.translate(argument, input);
-            // A percentile was accepted for the scale that the argument's type declares.
-            let value = if call.list_count() > 0 && value.ty.is_numeric() {
-                retyped(value, operand.ty)
-            } else {
-                value
-            };
-            operand.substitute(&mut |_, _| value.clone())
-        });
-        let mut parts = Vec::new();
-        for aggregate in call.aggregates(argument, filter) {
-            parts.push(unranked(
-                Expr::column(key_count + aggregates.len(), aggregate.result_type()),
-                &operand,
-            ));
-            aggregates.push(aggregate);
-        }
-        match call.argument {
-            Some(element) if call.returns_array => self.array(&parts, element, expression.type_oid()),
-            _ => parts.swap_remove(0),
+        if call.returns_array {
+            self.array(&parts, call.arguments[0], expression.type_oid())
+        } else {
+            parts.swap_remove(0)
         }
     }
 
@@ -134,8 +121,10 @@ fn check_permission(function: pg_sys::Oid) {
 }
 
 /// The enum value of a rank, if `operand` made ranks of the aggregate's argument.
-fn unranked(result: Expr, operand: &Expr) -> Expr {
-    let Operator::Call(Function::Rank(ranks), _) = &operand.op else { return result };
+fn unranked(result: Expr, operand: Option<&Expr>) -> Expr {
+    let Some(Operator::Call(Function::Rank(ranks), _)) = operand.map(|operand| &operand.op) else {
+        return result;
+    };
     let mut values: Vec<_> = ranks.iter().map(|&(value, rank)| (rank, value)).collect();
     values.sort_unstable();
     Expr::total_call(Function::Rank(values.into()), LogicalType::OtherWord, vec![result])

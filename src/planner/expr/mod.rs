@@ -16,7 +16,7 @@ mod types;
 use pgcolumnar_engine::expr::Expr;
 use pgrx::pg_sys;
 use translator::Translator;
-pub use types::{can_group, can_join, logical_type, ordering, sort_key};
+pub use types::{can_group, can_join, default_ordering, logical_type, ordering, sort_key};
 
 use crate::executor::fallback::Fallback;
 

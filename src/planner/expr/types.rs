@@ -102,6 +102,11 @@ pub fn ordering(type_oid: Oid, operator: Oid, collation: Oid) -> Option<Ordering
     Some(Ordering { collation: order_of(ty, collation)?, descending: operator == greater })
 }
 
+/// The same for the type's own ascending order.
+pub fn default_ordering(type_oid: Oid, collation: Oid) -> Option<Ordering> {
+    ordering(type_oid, default_operators(type_oid)[1], collation)
+}
+
 /// The collation with which the engine knows the built-in order of a type.
 pub(super) fn order_of(ty: LogicalType, collation: Oid) -> Option<Collation> {
     match ty {

@@ -70,8 +70,13 @@ impl Grouping {
 
     /// Adds an output for an aggregate without DISTINCT or FILTER, whose argument is over the feed's columns.
     pub fn add_aggregate(&mut self, aggregate: &Aggregate, feed: usize) {
+        self.add_aggregate_of(aggregate, aggregate.argument.as_ref(), feed);
+    }
+
+    /// The same, with `argument` in place of the aggregate's own.
+    pub fn add_aggregate_of(&mut self, aggregate: &Aggregate, argument: Option<&Expr>, feed: usize) {
         use AggregateFunction::*;
-        let (function, argument) = (aggregate.function, aggregate.argument.as_ref());
+        let function = aggregate.function;
         let ty = argument.map_or(LogicalType::Int64, |argument| argument.ty);
         let is_variance = matches!(function, Variance { .. } | StandardDeviation { .. });
         let choice = |rule| Some(StateKind::Choice(rule, aggregate.collation.clone()));
@@ -81,7 +86,9 @@ impl Grouping {
             Max => choice(Rule::Greatest),
             AnyValue => choice(Rule::First),
             Percentile { .. } if ty.is_word() => Some(StateKind::Values),
-            Percentile { .. } | Collect => Some(StateKind::Lists(aggregate.collation.clone())),
+            Bits(operation) => Some(StateKind::Bits(operation)),
+            Regression(_) => Some(StateKind::Regression),
+            Percentile { .. } | Mode { .. } | Collect => Some(StateKind::Lists(aggregate.collation.clone())),
             _ if ty == LogicalType::Interval => Some(StateKind::IntervalSum),
             Sum if ty.is_float() => Some(StateKind::FloatSum),
             _ if ty.is_float() => Some(StateKind::Moments { needs_spread: is_variance }),
@@ -97,8 +104,9 @@ impl Grouping {
             squares: None,
         };
         // A choice knows by itself whether it has seen a value, unless it is a plain minimum of words.
-        let is_self_contained = matches!(function, AnyValue | Percentile { .. } | Collect)
-            || matches!(function, Min | Max) && !ty.is_ordered_word();
+        let is_self_contained =
+            matches!(function, AnyValue | Regression(_) | Percentile { .. } | Mode { .. } | Collect)
+                || matches!(function, Min | Max) && !ty.is_ordered_word();
         if !is_self_contained {
             finisher.row_count = self.state(StateKind::RowCount, feed, None);
             finisher.null_count = argument.and_then(|_| self.state(StateKind::NullCount, feed, argument));

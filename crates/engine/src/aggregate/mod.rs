@@ -1,7 +1,7 @@
 //! GROUP BY, in two phases that share no table between threads: see [`feed`] and [`merge`].
 //!
 //! An aggregate with DISTINCT is a grouping of its own, by the keys and the argument, whose groups are then
-//! fed to the main one. Each grouping set is such a family, and all of them share one pass over the input.
+//! fed to the main one; so is `mode`, with a count. Each grouping set is such a family, and all of them share one pass over the input.
 
 mod feed;
 mod grouping;
@@ -52,7 +52,7 @@ impl Family {
             family.main.outputs.push(position.map_or(Output::Constant(Scalar::Null, key.ty), Output::Key));
         }
         for aggregate in aggregates {
-            match aggregate.argument.as_ref().filter(|_| aggregate.is_distinct) {
+            match aggregate.argument.as_ref().filter(|_| aggregate.is_distinct || is_mode(aggregate)) {
                 Some(argument) => family.add_distinct(aggregate, argument),
                 None => family.main.add_aggregate(aggregate, 0),
             }
@@ -91,7 +91,13 @@ impl Family {
                 Expr::column(distinct.outputs.len() - 1, argument.ty)
             }
         };
-        self.main.add_aggregate(&Aggregate { argument: Some(argument), ..aggregate.clone() }, index + 1);
+        let argument = if is_mode(aggregate) {
+            distinct.add_aggregate(&Aggregate::new(AggregateFunction::Count, None), 0);
+            Expr::pack(vec![argument, Expr::column(distinct.outputs.len() - 1, LogicalType::Int64)])
+        } else {
+            argument
+        };
+        self.main.add_aggregate_of(aggregate, Some(&argument), index + 1);
     }
 
     /// The distinct values bring every group along, so the main grouping may not need the input itself.
@@ -99,6 +105,10 @@ impl Family {
         let is_fed = self.distincts.is_empty() || self.main.states.iter().any(|state| state.feed == 0);
         self.distincts.iter().chain(is_fed.then_some(&self.main))
     }
+}
+
+fn is_mode(aggregate: &Aggregate) -> bool {
+    matches!(aggregate.function, AggregateFunction::Mode { .. })
 }
 
 pub struct AggregateOperator {

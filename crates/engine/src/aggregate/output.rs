@@ -81,7 +81,10 @@ impl Finisher {
         }
         into.start_values(self.result_type);
         match state {
-            State::IntegerSum(words) | State::Least(words) | State::Greatest(words)
+            State::IntegerSum(words)
+            | State::Least(words)
+            | State::Greatest(words)
+            | State::Bits(_, words)
                 if self.result_type.is_word() =>
             {
                 gather(words, groups, into.words_mut());
@@ -119,9 +122,18 @@ impl Finisher {
                         AggregateFunction::Percentile { fraction, is_descending, .. } => {
                             lists.percentile(group, fraction, is_descending)?
                         }
+                        AggregateFunction::Mode { is_descending } => {
+                            lists.mode(group, self.result_type, is_descending)
+                        }
                         _ => Value::Bytes(lists.get(group)),
                     };
                     into.set(row, value)?;
+                }
+            }
+            State::Regression(state) if let AggregateFunction::Regression(statistic) = self.function => {
+                for row in rows.iter() {
+                    let result = state.get(groups[row] as usize, statistic);
+                    into.set(row, result.map_or(Value::Null, |result| Value::Word(result.to_bits() as i64)))?;
                 }
             }
             State::IntervalSum(state) => {
@@ -136,7 +148,7 @@ impl Finisher {
                     let moment = state.moments[groups[row] as usize];
                     let variance = moment.spread / (moment.count - (least_count - 1) as f64);
                     let result = match self.function {
-                        AggregateFunction::Average => moment.sum / moment.count,
+                        AggregateFunction::Average => moment.mean(),
                         AggregateFunction::Variance { .. } => variance,
                         _ => variance.sqrt(),
                     };

@@ -33,6 +33,13 @@ pub enum Function {
     Ln,
     Log10,
     Exp,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Atan2,
     BitAnd,
     BitOr,
     BitXor,
@@ -48,6 +55,8 @@ pub enum Function {
     /// See [`super::Expr::key`].
     ToKey,
     FromKey,
+    /// Two words as 16 bytes, for an aggregate of two arguments.
+    Pair,
     /// The position of an enum's word among these, which are sorted by word.
     Rank(Arc<[(i64, i64)]>),
     Time(TimeFunction, Option<Shared<TimeZone>>),

@@ -117,6 +117,10 @@ impl Expr {
         Self { ty: LogicalType::Bool, op, args }
     }
 
+    pub fn pack(args: Vec<Self>) -> Self {
+        Self { ty: LogicalType::Binary, op: Operator::Pack, args }
+    }
+
     pub fn compare(comparison: Comparison, collation: Collation, left: Self, right: Self) -> Self {
         if left.as_constant().is_some() {
             Self::boolean(Operator::Compare(comparison.commuted(), collation), vec![right, left])

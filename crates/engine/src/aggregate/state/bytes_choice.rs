@@ -4,9 +4,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pgcolumnar_format::numeric;
-
-use pgcolumnar_format::memory;
+use pgcolumnar_format::{memory, numeric};
 
 use super::word_choice::{Extreme, read_absent};
 use super::{Groups, Rows, Rule, RunReader, RunWriter, grow};
@@ -189,7 +187,7 @@ impl BytesChoice {
     fn offer(&mut self, group: usize, value: &[u8]) -> Result<()> {
         if let Some(span) = self.spans[group].clone() {
             let old = &self.heap[span.clone()];
-            if self.rule == Rule::First || old == value {
+            if self.rule == Rule::First {
                 return Ok(());
             }
             let wins = match compare_bytes(self.ty, &self.collation, value, old) {

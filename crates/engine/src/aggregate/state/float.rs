@@ -6,7 +6,7 @@ use crate::cpu::vectorized;
 use crate::error::{Error, Result};
 use crate::vector::{BATCH_ROWS, LogicalType};
 
-fn check(has_overflowed: bool) -> Result<()> {
+pub fn check(has_overflowed: bool) -> Result<()> {
     if has_overflowed { Err(Error::FloatOverflow) } else { Ok(()) }
 }
 
@@ -77,6 +77,41 @@ pub struct Moment {
     pub spread: f64,
 }
 
+impl Moment {
+    pub fn mean(self) -> f64 {
+        self.sum / self.count
+    }
+
+    pub fn combined(self, other: Self) -> Result<Self> {
+        if self.count == 0.0 || other.count == 0.0 {
+            return Ok(if self.count == 0.0 { other } else { self });
+        }
+        let (count, sum) = (self.count + other.count, self.sum + other.sum);
+        let distance = self.mean() - other.mean();
+        let spread = self.spread + other.spread + self.count * other.count * distance * distance / count;
+        let overflows =
+            |total: f64, old: f64, new: f64| total.is_infinite() && old.is_finite() && new.is_finite();
+        check(overflows(sum, self.sum, other.sum) || overflows(spread, self.spread, other.spread))?;
+        Ok(Self { count, sum, spread })
+    }
+
+    pub fn export<T>(writer: &mut RunWriter<'_>, states: &[T], moment: impl Fn(&T) -> Self) -> Result<()> {
+        writer.words_by(states, |state| moment(state).count as i64)?;
+        writer.words_by(states, |state| moment(state).sum.to_bits() as i64)?;
+        writer.words_by(states, |state| moment(state).spread.to_bits() as i64)
+    }
+
+    /// Reads a batch of what [`Self::export`] wrote, and gives each row's.
+    pub fn import(reader: &mut RunReader<'_>) -> impl Fn(usize) -> Self + use<> {
+        let (counts, sums, spreads) = (reader.words(), reader.words(), reader.words());
+        move |row| Self {
+            count: counts[row] as f64,
+            sum: f64::from_bits(sums[row] as u64),
+            spread: f64::from_bits(spreads[row] as u64),
+        }
+    }
+}
+
 /// For `avg` and the variances.
 pub struct Moments {
     ty: LogicalType,
@@ -124,27 +159,14 @@ impl Moments {
     }
 
     pub fn export(&self, writer: &mut RunWriter<'_>) -> Result<()> {
-        writer.words_by(&self.moments, |moment| moment.count as i64)?;
-        writer.words_by(&self.moments, |moment| moment.sum.to_bits() as i64)?;
-        writer.words_by(&self.moments, |moment| moment.spread.to_bits() as i64)
+        Moment::export(writer, &self.moments, |&moment| moment)
     }
 
     pub fn merge(&mut self, groups: Groups<'_>, reader: &mut RunReader<'_>) -> Result<()> {
-        let (counts, sums, spreads) = (reader.words(), reader.words(), reader.words());
+        let imported = Moment::import(reader);
         Rows::all(groups).try_for_each(|group, row| {
-            let (sum, spread) = (f64::from_bits(sums[row] as u64), f64::from_bits(spreads[row] as u64));
-            let (old, new) = (self.moments[group], Moment { count: counts[row] as f64, sum, spread });
-            if old.count == 0.0 || new.count == 0.0 {
-                self.moments[group] = if old.count == 0.0 { new } else { old };
-                return Ok(());
-            }
-            let (count, sum) = (old.count + new.count, old.sum + new.sum);
-            let distance = old.sum / old.count - new.sum / new.count;
-            let spread = old.spread + new.spread + old.count * new.count * distance * distance / count;
-            self.moments[group] = Moment { count, sum, spread };
-            let overflows =
-                |total: f64, old: f64, new: f64| total.is_infinite() && old.is_finite() && new.is_finite();
-            check(overflows(sum, old.sum, new.sum) || overflows(spread, old.spread, new.spread))
+            self.moments[group] = self.moments[group].combined(imported(row))?;
+            Ok(())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! All values of each group in the row encoding: for percentiles of strings, and for the host's aggregates.
+//! All values of each group in the row encoding: for percentiles of strings, `mode`, and the host's aggregates.
 
 use pgcolumnar_format::{memory, row};
 
@@ -63,8 +63,7 @@ impl Lists {
 
     /// What `percentile_disc` gives.
     pub fn percentile(&self, group: usize, fraction: f64, is_descending: bool) -> Result<Value<'_>> {
-        let (ty, collation, mut list) = (self.ty, &self.collation, self.get(group));
-        let values = std::iter::from_fn(|| row::take_value(&mut list).expect("the list was written here"));
+        let (ty, collation, values) = (self.ty, &self.collation, unpack(self.get(group)));
         let mut values = memory::collect(values.map(|value| (abbreviation(ty, collation, value), value)))?;
         let Some(last) = values.len().checked_sub(1) else { return Ok(Value::Null) };
         let index = (percentile_position(values.len(), fraction, false) as usize).min(last);
@@ -74,4 +73,25 @@ impl Lists {
             });
         Ok(value)
     }
+
+    /// What `mode` gives, if each item packs a distinct value of type `ty` and its count.
+    pub fn mode(&self, group: usize, ty: LogicalType, is_descending: bool) -> Value<'_> {
+        let counted = unpack(self.get(group)).filter_map(|item| {
+            let Value::Bytes(packed) = item else { return None };
+            let mut parts = unpack(packed);
+            match (parts.next()?, parts.next()?) {
+                (value, Value::Word(count)) if value != Value::Null => Some((value, count)),
+                _ => None,
+            }
+        });
+        let best = counted.max_by(|left, right| {
+            let (first, second) = if is_descending { (left.0, right.0) } else { (right.0, left.0) };
+            left.1.cmp(&right.1).then_with(|| compare(ty, &self.collation, first, second))
+        });
+        best.map_or(Value::Null, |(value, _)| value)
+    }
+}
+
+fn unpack(mut packed: &[u8]) -> impl Iterator<Item = Value<'_>> {
+    std::iter::from_fn(move || row::take_value(&mut packed).expect("the engine packed the values"))
 }

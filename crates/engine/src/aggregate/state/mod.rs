@@ -6,6 +6,8 @@ mod decimal;
 mod float;
 mod interval;
 mod lists;
+mod regression;
+mod rows;
 mod values;
 mod word_choice;
 
@@ -15,14 +17,16 @@ pub use decimal::DecimalSum;
 pub use float::{FloatSum, Moments};
 pub use interval::IntervalSum;
 pub use lists::Lists;
+pub use regression::Regression;
+use rows::{FEW_GROUPS, Rows};
 pub use values::Values;
 pub use word_choice::{WordChoice, float_word};
 
 use super::index::Groups;
 use super::run::{RunReader, RunWriter};
-use crate::cpu::vectorized;
 use crate::error::Result;
 use crate::operator::{Fact, Need};
+use crate::plan::BitOperation;
 use crate::vector::{BATCH_ROWS, Bitmap, Collation, LogicalType, Vector};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +51,8 @@ pub enum StateKind {
         needs_spread: bool,
     },
     Choice(Rule, Collation),
+    Bits(BitOperation),
+    Regression,
     IntervalSum,
     Values,
     Lists(Collation),
@@ -74,6 +80,8 @@ pub enum State {
     /// Of words that compare as integers. A group without values holds the opposite extreme.
     Least(Vec<i64>),
     Greatest(Vec<i64>),
+    Bits(BitOperation, Vec<i64>),
+    Regression(Regression),
     DecimalSum(DecimalSum),
     FloatSum(FloatSum),
     Moments(Moments),
@@ -82,138 +90,6 @@ pub enum State {
     IntervalSum(IntervalSum),
     Values(Values),
     Lists(Lists),
-}
-
-/// The rows of one batch, but for those whose argument is NULL.
-#[derive(Clone, Copy)]
-pub struct Rows<'a> {
-    pub groups: Groups<'a>,
-    nulls: Option<&'a Bitmap>,
-}
-
-impl<'a> Rows<'a> {
-    fn all(groups: Groups<'a>) -> Self {
-        Self { groups, nulls: None }
-    }
-
-    fn without(groups: Groups<'a>, nulls: &'a Bitmap) -> Self {
-        Self { groups, nulls: Some(nulls).filter(|nulls| !nulls.is_empty()) }
-    }
-
-    fn bitmap(&self) -> Bitmap {
-        Bitmap::first(self.groups.row_count()) - *self.nulls.unwrap_or(&Bitmap::EMPTY)
-    }
-
-    /// Calls `action` with each row's group and position.
-    #[inline(always)]
-    fn try_for_each(&self, mut action: impl FnMut(usize, usize) -> Result<()>) -> Result<()> {
-        self.bitmap().iter().try_for_each(|row| action(self.groups.of(row), row))
-    }
-
-    /// Replaces each row's group's state by `step` of it and the row's value.
-    #[inline(always)]
-    fn fold<S: Copy, V: Copy>(
-        &self,
-        states: &mut [S],
-        values: &[V; BATCH_ROWS],
-        mut step: impl FnMut(S, V) -> S,
-    ) {
-        match (self.groups, self.nulls) {
-            (Groups::One { group, row_count }, None) => {
-                let state = states[group];
-                states[group] = vectorized(
-                    #[inline(always)]
-                    || values[..row_count].iter().fold(state, |state, &value| step(state, value)),
-                );
-            }
-            (Groups::Each(groups), None) => {
-                for (&group, &value) in groups.iter().zip(values) {
-                    let state = &mut states[group as usize];
-                    *state = step(*state, value);
-                }
-            }
-            (Groups::One { group, .. }, Some(_)) => {
-                states[group] =
-                    self.bitmap().iter().fold(states[group], |state, row| step(state, values[row]));
-            }
-            (groups, Some(_)) => {
-                for row in self.bitmap().iter() {
-                    let state = &mut states[groups.of(row)];
-                    *state = step(*state, values[row]);
-                }
-            }
-        }
-    }
-}
-
-/// Up to this many groups, each gets several partial states within a batch.
-const FEW_GROUPS: usize = 64;
-/// Up to this many, a vectorized pass over all rows for each group is faster still.
-const MASKED_GROUPS: usize = 4;
-
-impl Rows<'_> {
-    /// As [`Self::fold`], where the order of rows does not matter. Updates of one state must wait for each
-    /// other, so neighbouring rows, which often share their group, are kept apart.
-    #[inline(always)]
-    fn fold_unordered(
-        &self,
-        states: &mut [i64],
-        values: &[i64; BATCH_ROWS],
-        identity: i64,
-        step: impl Fn(i64, i64) -> i64,
-    ) {
-        let mut patched;
-        let (rows, values) = match self.nulls {
-            Some(nulls) if nulls.count() < self.groups.row_count() / 2 => {
-                patched = *values;
-                nulls.iter().for_each(|row| patched[row] = identity);
-                (Rows::all(self.groups), &patched)
-            }
-            _ => (*self, values),
-        };
-        let (Groups::Each(groups), None, 256..) = (rows.groups, rows.nulls, rows.groups.row_count()) else {
-            return rows.fold(states, values, step);
-        };
-        if states.len() <= MASKED_GROUPS {
-            return vectorized(
-                #[inline(always)]
-                move || {
-                    for (own, state) in (0..).zip(states) {
-                        let mut partial = identity;
-                        for (&group, &value) in groups.iter().zip(values) {
-                            let mask = -i64::from(group == own);
-                            partial = step(partial, value & mask | identity & !mask);
-                        }
-                        *state = step(*state, partial);
-                    }
-                },
-            );
-        }
-        let done = groups.len() / 8 * 8;
-        if states.len() <= FEW_GROUPS {
-            let mut partials = [[identity; FEW_GROUPS + 1]; 8];
-            for (groups, values) in groups.as_chunks::<8>().0.iter().zip(values.as_chunks::<8>().0) {
-                for (partials, (&group, &value)) in partials.iter_mut().zip(groups.iter().zip(values)) {
-                    let partial = &mut partials[group as usize % FEW_GROUPS];
-                    *partial = step(*partial, value);
-                }
-            }
-            for partials in &partials {
-                states.iter_mut().zip(partials).for_each(|(state, &partial)| *state = step(*state, partial));
-            }
-        } else {
-            let quarter = done / 4;
-            for first in 0..quarter {
-                for row in [0, 1, 2, 3].map(|part| part * quarter + first) {
-                    let state = &mut states[groups[row] as usize];
-                    *state = step(*state, values[row % BATCH_ROWS]);
-                }
-            }
-        }
-        for (&group, &value) in groups[done..].iter().zip(&values[done..]) {
-            states[group as usize] = step(states[group as usize], value);
-        }
-    }
 }
 
 fn grow<T: Clone>(states: &mut Vec<T>, group_count: usize, initial: T) -> Result<()> {
@@ -230,6 +106,8 @@ impl State {
             StateKind::IntegerSum => Self::IntegerSum(Vec::new()),
             StateKind::DecimalSum { is_squared } => Self::DecimalSum(DecimalSum::new(*is_squared)),
             StateKind::IntervalSum => Self::IntervalSum(IntervalSum::default()),
+            StateKind::Bits(operation) => Self::Bits(*operation, Vec::new()),
+            StateKind::Regression => Self::Regression(Regression::default()),
             StateKind::Values => Self::Values(Values::new(ty)),
             StateKind::Lists(collation) => Self::Lists(Lists::new(ty, collation.clone())),
             StateKind::FloatSum => Self::FloatSum(FloatSum::new(ty)),
@@ -249,6 +127,7 @@ impl State {
             Self::DecimalSum(_) | Self::Moments(_) | Self::WordChoice(_) | Self::IntervalSum(_) => {
                 group_count * 24
             }
+            Self::Regression(_) => group_count * Regression::GROUP_BYTES,
             Self::Values(values) => values.size_bytes(),
             Self::Lists(lists) => lists.size_bytes(),
             Self::BytesChoice(choice) => choice.size_bytes(),
@@ -264,6 +143,10 @@ impl State {
             }
             Self::Least(words) => grow(words, group_count, i64::MAX),
             Self::Greatest(words) => grow(words, group_count, i64::MIN),
+            Self::Bits(operation, words) => {
+                grow(words, group_count, -i64::from(*operation == BitOperation::And))
+            }
+            Self::Regression(state) => state.grow(group_count),
             Self::DecimalSum(state) => state.grow(group_count),
             Self::FloatSum(state) => state.grow(group_count),
             Self::Moments(state) => state.grow(group_count),
@@ -294,7 +177,7 @@ impl State {
         };
         let rows = Rows::without(groups, argument.nulls());
         match self {
-            Self::NullCount(_) if rows.nulls.is_none() => {}
+            Self::NullCount(_) if argument.nulls().is_empty() => {}
             Self::NullCount(counts) => {
                 grow(counts, group_count, 0)?;
                 let nulls = *argument.nulls() & Bitmap::first(groups.row_count());
@@ -303,6 +186,7 @@ impl State {
                     Groups::Each(groups) => nulls.iter().for_each(|row| counts[groups[row] as usize] += 1),
                 }
             }
+            Self::Regression(state) => state.update(rows, argument)?,
             Self::DecimalSum(state) => state.update(rows, argument)?,
             Self::FloatSum(state) => state.update(rows, argument.words())?,
             Self::Moments(state) => state.update(rows, argument.words())?,
@@ -323,6 +207,9 @@ impl State {
             }
             Self::Least(states) => rows.fold_unordered(states, words, i64::MAX, i64::min),
             Self::Greatest(states) => rows.fold_unordered(states, words, i64::MIN, i64::max),
+            Self::Bits(BitOperation::And, states) => rows.fold_unordered(states, words, -1, |a, b| a & b),
+            Self::Bits(BitOperation::Or, states) => rows.fold_unordered(states, words, 0, |a, b| a | b),
+            Self::Bits(BitOperation::Xor, states) => rows.fold_unordered(states, words, 0, |a, b| a ^ b),
             _ => unreachable!("the state is not one word"),
         }
     }
@@ -358,7 +245,9 @@ impl State {
             | Self::NullCount(words)
             | Self::IntegerSum(words)
             | Self::Least(words)
-            | Self::Greatest(words) => writer.words(words),
+            | Self::Greatest(words)
+            | Self::Bits(_, words) => writer.words(words),
+            Self::Regression(state) => state.export(writer),
             Self::DecimalSum(state) => state.export(writer),
             Self::FloatSum(state) => state.export(writer),
             Self::Moments(state) => state.export(writer),
@@ -384,6 +273,7 @@ impl State {
             grow(counts, group_count, 0)?;
         }
         match self {
+            Self::Regression(state) => state.merge(groups, reader)?,
             Self::DecimalSum(state) => state.merge(groups, reader)?,
             Self::FloatSum(state) => state.update(Rows::all(groups), &reader.words())?,
             Self::Moments(state) => state.merge(groups, reader)?,

@@ -109,6 +109,13 @@ fn transcendental(function: &Function, a: f64, b: f64) -> Option<i64> {
         Function::Ln => (a.ln(), true),
         Function::Log10 => (a.log10(), true),
         Function::Exp => (a.exp(), false),
+        Function::Sin => (a.sin(), true),
+        Function::Cos => (a.cos(), true),
+        Function::Tan => (a.tan(), true),
+        Function::Asin => (a.asin(), true),
+        Function::Acos => (a.acos(), true),
+        Function::Atan => (a.atan(), true),
+        Function::Atan2 => (a.atan2(b), true),
         _ => unreachable!("{function:?} is no floating-point function"),
     };
     let ordinary = a.is_finite() && b.is_finite() && (result.is_normal() || result == 0.0 && may_be_zero);

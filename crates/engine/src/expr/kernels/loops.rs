@@ -119,14 +119,8 @@ pub fn look_up_flag(codes: &[u32; BATCH_ROWS], flags: &[u8], flag: u8, rows: &Bi
     let mut found = [0; BATCH_ROWS];
     let last = flags.len() - 1;
     for_rows_or_blocks(rows, |row| found[row] = flags[last.min(codes[row] as usize)]);
-    // Multiplying gathers the lowest bit of each of eight bytes into the highest byte.
-    let pack = |bytes: &[u8; 8]| {
-        let bits = u64::from_le_bytes(*bytes) >> flag.trailing_zeros() & 0x0101_0101_0101_0101;
-        (bits.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-    };
-    let groups = found.as_chunks::<8>().0;
-    let word = |block: usize| u64::from_le_bytes(std::array::from_fn(|byte| pack(&groups[block * 8 + byte])));
-    Bitmap(std::array::from_fn(word)) & *rows
+    found.iter_mut().for_each(|flags| *flags = u8::from(*flags & flag != 0));
+    Bitmap::of_flags(&found) & *rows
 }
 
 pub fn nonzero(words: &Words, rows: &Bitmap) -> Bitmap {

@@ -96,6 +96,10 @@ pub(super) fn apply(function: &Function, call: &Call<'_>, out: &mut Vector) -> O
             let word = call.args[0].words()[row];
             ranks.binary_search_by_key(&word, |&(word, _)| word).ok().map(|index| ranks[index].1)
         })),
+        Function::Pair => {
+            let [first, second] = call.words();
+            call.map_to_bytes(out, |row| Some::<[u8; 16]>(zerocopy::transmute!([first[row], second[row]])))
+        }
         Function::FromKey => key::from_key(call, out),
         _ if call.ty.is_numeric() && call.types[0].is_float() => Ok(cast::round_float(function, call, out)),
         _ if call.ty.is_numeric() => numeric::apply(function, call, out),

@@ -4,8 +4,8 @@ use memchr::memmem::Finder;
 
 use super::loops::map_rows;
 use super::{Call, Outcome, json};
-use crate::expr::{Encoding, TextFunction};
-use crate::vector::{Bitmap, Vector};
+use crate::expr::{CaseMap, Encoding, TextFunction};
+use crate::vector::{Bitmap, EvalError, Vector};
 
 pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: &mut Vector) -> Outcome {
     let text = |row| call.args[0].bytes(row);
@@ -20,7 +20,8 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             map_to_words(&mut |row| Some(text(row).starts_with(string(1, row)).into()))
         }
         TextFunction::Matches { regex, negated } => {
-            map_to_words(&mut |row| Some((regex.is_match(text(row))? != *negated).into()))
+            let mut is_match = regex.tester();
+            map_to_words(&mut |row| Some((is_match(text(row))? != *negated).into()))
         }
         TextFunction::Position => map_to_words(&mut |row| {
             let found = searcher.finder(row).find(text(row));
@@ -50,6 +51,7 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             let characters = if call.args.len() > 1 { string(1, row) } else { b" " };
             Some(trim(encoding, text(row), characters, *start, *end))
         }),
+        TextFunction::ChangeCase(map) if change_ascii_case(&**map, call.args[0], out)? => Ok(Bitmap::EMPTY),
         TextFunction::ChangeCase(map) => call.write_bytes(
             out,
             |row| 3 * text(row).len(),
@@ -96,6 +98,20 @@ pub fn apply(function: &TextFunction, encoding: Encoding, call: &Call<'_>, out: 
             declined
         }
     }
+}
+
+/// Converts strings that lie end to end in one go, which also keeps them so for a search. False if it cannot.
+fn change_ascii_case(map: &dyn CaseMap, input: &Vector, out: &mut Vector) -> Result<bool, EvalError> {
+    let Some(from) = input.contiguous().filter(|from| from.bytes.is_ascii()) else { return Ok(false) };
+    let mut keeps_lengths = false;
+    out.fill_bytes(|into| {
+        into.bytes.try_reserve(3 * from.bytes.len())?;
+        // No letter shrinks, so an equal total means that none has grown.
+        keeps_lengths = map.convert(&from.bytes, &mut into.bytes) && into.bytes.len() == from.bytes.len();
+        into.offsets.clone_from(&from.offsets);
+        Ok(())
+    })?;
+    Ok(keeps_lengths)
 }
 
 /// Keeps a needle's search tables for as long as the rows have the same needle.

@@ -8,11 +8,13 @@ mod chain;
 mod syntax;
 
 use chain::{Chain, Marks, is_boundary};
-use regex_automata::meta;
+use regex_automata::util::pool::Pool;
+use regex_automata::{Input, meta};
 use syntax::Syntax;
 
 enum Matcher {
-    Automaton(meta::Regex),
+    /// With caches of our own, since a thread takes longer to fetch one than to match a short string.
+    Automaton(meta::Regex, Box<Pool<Option<meta::Cache>>>),
     Chain(Chain),
 }
 
@@ -28,7 +30,7 @@ impl Regex {
         let parsed = syntax::parse(pattern, ignore_case)?;
         let mut translated = String::new();
         parsed.syntax.write_rust(&mut translated).ok()?;
-        let matcher = Matcher::Automaton(meta::Regex::new(&translated).ok()?);
+        let matcher = Matcher::Automaton(meta::Regex::new(&translated).ok()?, Box::new(Pool::new(|| None)));
         Some(Self { matcher, group_count: 0, ascii_only: parsed.ascii_only })
     }
 
@@ -64,9 +66,16 @@ impl Regex {
         self.accepts(text).then_some((chain, 4096 + 16 * text.len()))
     }
 
-    pub(super) fn is_match(&self, text: &[u8]) -> Option<bool> {
-        let Matcher::Automaton(automaton) = &self.matcher else { return None };
-        self.accepts(text).then(|| automaton.is_match(text))
+    /// What tells whether a string matches, for one batch.
+    pub(super) fn tester(&self) -> impl FnMut(&[u8]) -> Option<bool> {
+        let Matcher::Automaton(automaton, caches) = &self.matcher else {
+            unreachable!("the pattern was not prepared for matching")
+        };
+        let mut cache = caches.get();
+        move |text| {
+            let (cache, input) = (cache.get_or_insert_with(|| automaton.create_cache()), Input::new(text));
+            self.accepts(text).then(|| automaton.search_half_with(cache, &input.earliest(true)).is_some())
+        }
     }
 
     /// The first group of the first match, or the whole match if there is no group.
