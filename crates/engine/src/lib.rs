@@ -6,6 +6,7 @@ mod aggregate;
 mod allocator;
 mod batch;
 pub mod cpu;
+mod decimal;
 mod error;
 pub mod expr;
 mod foreign;

@@ -4,10 +4,11 @@ use pgcolumnar_engine::expr::{Comparison, Expr, Function, Operator};
 use pgcolumnar_engine::vector::{Collation, LogicalType, Scalar};
 use pgrx::pg_sys::{self, Oid};
 
-use super::node::{Node, is_builtin};
+use super::kind::is_builtin;
 use super::numbers::as_double;
 use super::site::Site;
 use super::types::{has_equality, order_of, sort_key};
+use crate::planner::nodes::Expression;
 
 /// `ANY` and `ALL` of other operators than equality are spelt out for arrays up to this long.
 const MAX_SPELT_OUT: usize = 64;
@@ -32,7 +33,7 @@ pub(super) fn are_alike(left: LogicalType, right: LogicalType) -> bool {
 }
 
 /// Whether the engine can test two arguments for their built-in equality just as they are.
-pub fn have_equality(args: &[Expr], nodes: &[Node], collation: Oid) -> bool {
+pub fn have_equality(args: &[Expr], nodes: &[Expression], collation: Oid) -> bool {
     // An ACL item compares only some of its bytes.
     are_alike(args[0].ty, args[1].ty)
         && has_equality(args[0].ty, collation)

@@ -5,7 +5,7 @@
 //! them, to tell what will be native.
 
 mod compare;
-mod node;
+mod kind;
 mod numbers;
 mod site;
 mod text;
@@ -19,6 +19,7 @@ use translator::Translator;
 pub use types::{can_group, can_join, default_ordering, logical_type, ordering, sort_key};
 
 use crate::executor::fallback::Fallback;
+use crate::planner::nodes::Expression;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -41,7 +42,7 @@ pub unsafe fn translate(
     resolve: &mut dyn FnMut(&pg_sys::Var) -> Expr,
 ) -> Expr {
     // SAFETY: as the caller promises.
-    let node = unsafe { node::Node::new(node) };
+    let node = unsafe { Expression::new(node) };
     fallback.in_own_memory(|| Translator::new(Some(fallback), role, resolve).translate(node))
 }
 
@@ -53,6 +54,6 @@ pub unsafe fn obstacle(node: *mut pg_sys::Node) -> Option<String> {
     let mut resolve = |var: &pg_sys::Var| Expr::column(0, logical_type(var.vartype, var.vartypmod));
     let mut translator = Translator::new(None, Role::Value, &mut resolve);
     // SAFETY: as the caller promises.
-    translator.translate(unsafe { node::Node::new(node) });
+    translator.translate(unsafe { Expression::new(node) });
     translator.obstacle
 }

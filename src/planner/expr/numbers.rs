@@ -7,10 +7,11 @@ use pgcolumnar_engine::vector::LogicalType::{
 use pgcolumnar_format::numeric;
 use pgrx::pg_sys::{self, Oid};
 
-use super::node::{Kind, Node, is_builtin};
+use super::kind::{Kind, is_builtin};
 use super::site::{Site, folded};
 use super::types::{limited_numeric, numeric_limits};
 use crate::compat::expr::POWER_SCALE_FOLLOWS_SIZE;
+use crate::planner::nodes::Expression;
 
 /// With more decimals, ordinary results would not fit a word.
 const MAX_MERGED_SCALE: u8 = 8;
@@ -150,6 +151,6 @@ fn mixed_floats(site: &Site<'_>) -> Expr {
         "*" => (Function::Multiply, pg_sys::F_FLOAT8MUL),
         _ => (Function::Divide, pg_sys::F_FLOAT8DIV),
     };
-    let retry = Node::synthesize(retry, pg_sys::FLOAT8OID, &[pg_sys::FLOAT8OID; 2], Oid::INVALID);
+    let retry = Expression::synthesize(retry, pg_sys::FLOAT8OID, &[pg_sys::FLOAT8OID; 2], Oid::INVALID);
     site.retried_as(retry, function, Float64, site.args.iter().map(as_double).collect())
 }

@@ -4,18 +4,18 @@ use pgcolumnar_engine::expr::{Expr, Function, HostCall, Operator, Retry};
 use pgcolumnar_engine::vector::{LogicalType, Scalar};
 use pgrx::pg_sys::Oid;
 
-use super::node::Node;
 use crate::executor::fallback::Fallback;
+use crate::planner::nodes::Expression;
 
 pub struct Site<'a> {
     /// Absent at plan time.
     pub fallback: Option<&'a Fallback>,
     /// What evaluates the call in PostgreSQL. Without it, only kernels that decline nothing will do.
-    pub node: Option<Node>,
+    pub node: Option<Expression>,
     pub name: &'a str,
     pub ty: LogicalType,
     pub collation: Oid,
-    pub arg_nodes: &'a [Node],
+    pub arg_nodes: &'a [Expression],
     pub args: &'a [Expr],
 }
 
@@ -39,7 +39,7 @@ impl Site<'_> {
     /// A call whose declined rows PostgreSQL evaluates with a node, given the inputs that `args` stand for.
     pub fn retried_as(
         &self,
-        (node, inputs): (Node, Vec<Node>),
+        (node, inputs): (Expression, Vec<Expression>),
         function: Function,
         ty: LogicalType,
         args: Vec<Expr>,
@@ -67,7 +67,7 @@ impl Site<'_> {
     }
 }
 
-pub fn register(fallback: Option<&Fallback>, node: Node, inputs: &[Node]) -> HostCall {
+pub fn register(fallback: Option<&Fallback>, node: Expression, inputs: &[Expression]) -> HostCall {
     let inputs = inputs.iter().map(|input| input.as_ptr()).collect();
     // SAFETY: the translator leaves out of the inputs only such parts as hold no `Var`.
     fallback.map_or(HostCall(0), |fallback| unsafe { fallback.register(node.as_ptr(), inputs, node.ty()) })

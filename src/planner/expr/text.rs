@@ -9,10 +9,10 @@ use pgcolumnar_engine::vector::LogicalType::{Binary, Char, Int32, OtherBytes, Te
 use pgcolumnar_engine::vector::Scalar;
 use pgrx::pg_sys;
 
-use super::node::Node;
 use super::site::{Site, folded};
 use crate::compat::expr::{SPLIT_PART_COUNTS_BACKWARDS, builtin};
 use crate::executor::collation::{CaseTable, database_encoding, is_deterministic};
+use crate::planner::nodes::Expression;
 
 /// Each part of a `concat` makes the expression one level deeper.
 const MAX_CONCATENATED: usize = 8;
@@ -102,7 +102,7 @@ fn concatenate(site: &Site<'_>) -> Option<Expr> {
     });
     parts.collect::<Option<Vec<_>>>()?.into_iter().reduce(|left, right| {
         let retry =
-            Node::synthesize(pg_sys::F_TEXTCAT, pg_sys::TEXTOID, &[pg_sys::TEXTOID; 2], site.collation);
+            Expression::synthesize(pg_sys::F_TEXTCAT, pg_sys::TEXTOID, &[pg_sys::TEXTOID; 2], site.collation);
         site.retried_as(
             retry,
             Function::Text(TextFunction::Concatenate, Encoding::SingleByte),
@@ -126,7 +126,8 @@ fn like(site: &Site<'_>, encoding: Encoding) -> Option<Expr> {
         {
             return None;
         }
-        let retry = Node::synthesize(builtin::LOWER, pg_sys::TEXTOID, &[pg_sys::TEXTOID], site.collation);
+        let retry =
+            Expression::synthesize(builtin::LOWER, pg_sys::TEXTOID, &[pg_sys::TEXTOID], site.collation);
         input = site.retried_as(retry, change_case(site, false, encoding), Text, vec![input]);
     }
     let pattern = Arc::new(LikePattern::new(&pattern, encoding)?);

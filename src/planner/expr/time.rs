@@ -12,9 +12,9 @@ use pgcolumnar_engine::vector::LogicalType::{
 use pgcolumnar_engine::vector::{self, Collation, Scalar};
 use pgrx::pg_sys::{self, Oid};
 
-use super::node::Node;
 use super::site::Site;
 use crate::compat::expr::builtin;
+use crate::planner::nodes::Expression;
 
 /// 2000-01-01 in seconds from 1970.
 const EPOCH_SECONDS: i64 = 946_684_800;
@@ -135,9 +135,9 @@ pub fn day_to_format(site: &Site<'_>) -> Option<Expr> {
         format = DATE_PATTERNS.iter().find_map(|pattern| format.strip_prefix(pattern))?;
     }
     let cast = in_session_zone(site, TimeFunction::Cast)?;
-    let retry = Node::synthesize(to_date, pg_sys::DATEOID, &[type_oid], Oid::INVALID);
+    let retry = Expression::synthesize(to_date, pg_sys::DATEOID, &[type_oid], Oid::INVALID);
     let date = site.retried_as(retry, cast.clone(), Date, vec![site.args[0].clone()]);
-    let retry = Node::synthesize(from_date, type_oid, &[pg_sys::DATEOID], Oid::INVALID);
+    let retry = Expression::synthesize(from_date, type_oid, &[pg_sys::DATEOID], Oid::INVALID);
     Some(site.retried_as(retry, cast, site.args[0].ty, vec![date]))
 }
 

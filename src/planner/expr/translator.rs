@@ -4,11 +4,12 @@ use pgcolumnar_engine::expr::{Comparison, Expr, Operator};
 use pgcolumnar_engine::vector::{LogicalType, Scalar};
 use pgrx::pg_sys::{self, BoolExprType, BoolTestType, Oid};
 
-use super::node::{Call, Kind, Node};
+use super::kind::{Call, Kind};
 use super::site::{Site, folded, register};
 use super::types::order_of;
 use super::{Role, compare, numbers, text, time};
 use crate::executor::fallback::Fallback;
+use crate::planner::nodes::Expression;
 
 /// The evaluator recurses, so whatever lies deeper is left to PostgreSQL, which guards its stack.
 const MAX_DEPTH: usize = 128;
@@ -31,7 +32,7 @@ impl<'a> Translator<'a> {
         Self { fallback, resolve, depth: 0, guarded: role == Role::Value, obstacle: None }
     }
 
-    pub fn translate(&mut self, node: Node) -> Expr {
+    pub fn translate(&mut self, node: Expression) -> Expr {
         // SAFETY: this only compares the stack's depth with its limit.
         unsafe { pg_sys::check_stack_depth() };
         self.depth += 1;
@@ -45,12 +46,12 @@ impl<'a> Translator<'a> {
         expr
     }
 
-    fn translate_all(&mut self, nodes: &[Node]) -> Vec<Expr> {
+    fn translate_all(&mut self, nodes: &[Expression]) -> Vec<Expr> {
         nodes.iter().map(|&node| self.translate(node)).collect()
     }
 
     /// Translates parts of which only the first is sure to be evaluated.
-    fn translate_guarded(&mut self, nodes: &[Node]) -> Vec<Expr> {
+    fn translate_guarded(&mut self, nodes: &[Expression]) -> Vec<Expr> {
         let mut parts = self.translate_all(&nodes[..1]);
         let outer = std::mem::replace(&mut self.guarded, true);
         parts.extend(self.translate_all(&nodes[1..]));
@@ -59,7 +60,7 @@ impl<'a> Translator<'a> {
     }
 
     /// `None` leaves the node, with all its parts, to the host.
-    fn by_kind(&mut self, node: Node) -> Option<Expr> {
+    fn by_kind(&mut self, node: Expression) -> Option<Expr> {
         let not = |arg| Expr::boolean(Operator::Not, vec![arg]);
         Some(match node.kind() {
             Kind::Var(var) => (self.resolve)(var),
@@ -134,24 +135,24 @@ impl<'a> Translator<'a> {
     }
 
     /// Translates arguments that are all evaluated, unless some cannot be handed to the host as values.
-    fn split(&mut self, args: &[Node]) -> Option<Vec<Expr>> {
-        let is_value = |arg: &Node| arg.type_oid() != pg_sys::INTERNALOID;
+    fn split(&mut self, args: &[Expression]) -> Option<Vec<Expr>> {
+        let is_value = |arg: &Expression| arg.type_oid() != pg_sys::INTERNALOID;
         args.iter().all(is_value).then(|| self.translate_all(args))
     }
 
     fn site<'b>(
         &'b self,
-        node: Option<Node>,
+        node: Option<Expression>,
         name: &'b str,
         ty: LogicalType,
         collation: Oid,
-        arg_nodes: &'b [Node],
+        arg_nodes: &'b [Expression],
         args: &'b [Expr],
     ) -> Site<'b> {
         Site { fallback: self.fallback, node, name, ty, collation, arg_nodes, args }
     }
 
-    fn call(&mut self, node: Node, call: &Call) -> Option<Expr> {
+    fn call(&mut self, node: Expression, call: &Call) -> Option<Expr> {
         let name = call.builtin_name();
         if matches!(name.as_deref(), Some("now" | "transaction_timestamp" | "statement_timestamp")) {
             return Some(self.evaluate_now(node));
@@ -161,19 +162,11 @@ impl<'a> Translator<'a> {
             if self.depth == 1 && !self.guarded && compare::comparison(name).is_some() {
                 self.evaluate_scan_key(&call.args, &mut args);
             }
-            if let Some(native) =
-                native(&self.site(Some(node), name, node.ty(), call.collation, &call.args, &args))
-            {
+            let site = self.site(Some(node), name, node.ty(), call.collation, &call.args, &args);
+            if let Some(native) = native(&site) {
                 return Some(native);
             }
-            if let Some(day) = time::day_to_format(&self.site(
-                Some(node),
-                name,
-                node.ty(),
-                call.collation,
-                &call.args,
-                &args,
-            )) {
+            if let Some(day) = time::day_to_format(&site) {
                 args[0] = day;
             }
         }
@@ -181,7 +174,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Evaluates what a column is compared with, as an index scan does when it starts, so that it can prune.
-    fn evaluate_scan_key(&mut self, nodes: &[Node], args: &mut [Expr]) {
+    fn evaluate_scan_key(&mut self, nodes: &[Expression], args: &mut [Expr]) {
         for (key, column) in [(0, 1), (1, 0)] {
             let is_stable = || args[key].columns().is_empty() && !args[key].is_volatile();
             if args[column].as_column().is_some()
@@ -195,7 +188,7 @@ impl<'a> Translator<'a> {
     }
 
     /// `IS DISTINCT FROM` and `NULLIF`.
-    fn equality_test(&mut self, node: Node, call: &Call, op: Operator) -> Option<Expr> {
+    fn equality_test(&mut self, node: Expression, call: &Call, op: Operator) -> Option<Expr> {
         let args = self.split(&call.args)?;
         Some(
             if call.builtin_name().as_deref() == Some("=")
@@ -208,7 +201,7 @@ impl<'a> Translator<'a> {
         )
     }
 
-    fn quantified(&mut self, node: Node, call: &Call, any: bool) -> Option<Expr> {
+    fn quantified(&mut self, node: Expression, call: &Call, any: bool) -> Option<Expr> {
         let (value, array) = (self.split(&call.args[..1])?.pop()?, call.args[1]);
         let elements = match array.kind() {
             Kind::Array(elements) => self.split(&elements)?,
@@ -236,7 +229,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The value of a node without `Var`s that is safe to evaluate although no row may need it.
-    fn evaluate_now(&mut self, node: Node) -> Expr {
+    fn evaluate_now(&mut self, node: Expression) -> Expr {
         let call = register(self.fallback, node, &[]);
         Expr::constant(self.fallback.map_or(Scalar::Null, |host| host.constant(call)), node.ty())
     }
@@ -244,13 +237,15 @@ impl<'a> Translator<'a> {
     /// Leaves `node` to the host, which is passed `args` as the values of its parts `inputs`.
     fn by_host(
         &mut self,
-        node: Node,
-        inputs: &[Node],
+        node: Expression,
+        inputs: &[Expression],
         args: Vec<Expr>,
         describe: &dyn Fn() -> String,
     ) -> Expr {
         // Literals stay in place, since functions may prepare themselves for those.
-        let is_passed = |(input, arg): &(Node, Expr)| arg.as_constant().is_none() || !input.is_literal();
+        let is_passed = |(input, arg): &(Expression, Expr)| {
+            arg.as_constant().is_none() || input.tag() != pg_sys::NodeTag::T_Const
+        };
         let (inputs, args): (Vec<_>, Vec<_>) = inputs.iter().copied().zip(args).filter(is_passed).unzip();
         let (call, volatile) = (register(self.fallback, node, &inputs), node.is_volatile());
         let expr = Expr { ty: node.ty(), op: Operator::Host { call, volatile }, args };

@@ -4,7 +4,7 @@ use pgcolumnar_engine::expr::{Expr, Function};
 use pgcolumnar_engine::vector::{Collation, LogicalType};
 use pgrx::pg_sys::{self, Oid};
 
-use super::node::is_builtin;
+use super::kind::is_builtin;
 use crate::executor::collation::{is_deterministic, text_order};
 
 /// The most digits that always fit a word, with room left for the special values.

@@ -2,8 +2,9 @@
 
 use pgcolumnar_format::numeric;
 
-use super::state::{BigNumeric, State};
+use super::state::State;
 use super::table::Table;
+use crate::decimal::{BigNumeric, Decimal};
 use crate::error::Result;
 use crate::plan::AggregateFunction;
 use crate::vector::{Bitmap, LogicalType, Scalar, Value, Vector};
@@ -180,28 +181,22 @@ impl Finisher {
         into: &mut Vec<u8>,
     ) -> Result<()> {
         let squares = || &states[self.squares.expect("a variance sums squares")];
-        let narrow_variance = |(sum, scale): (i128, u16), is_sample: bool| {
-            let (squares, square_scale) =
-                narrow_sum(squares(), group).filter(|squares| squares.1 == 2 * scale)?;
-            let spread = squares
-                .checked_mul(count)?
-                .checked_sub(sum.checked_mul(sum)?)
-                .filter(|&spread| spread > 0)?;
-            BigNumeric::divide_narrow(spread, square_scale, count * (count - i128::from(is_sample)))
+        let narrow_variance = |sum: Decimal, is_sample: bool| {
+            let squares = narrow_sum(squares(), group).filter(|squares| squares.scale == 2 * sum.scale)?;
+            let digits =
+                squares.digits.checked_mul(count)?.checked_sub(sum.digits.checked_mul(sum.digits)?)?;
+            let spread = (digits > 0).then_some(Decimal { digits, ..squares })?;
+            spread.divide(Decimal::whole(count * (count - i128::from(is_sample))))
         };
-        let narrow = match (self.function, narrow_sum(sum, group)) {
-            (AggregateFunction::Sum, sum) => sum,
-            (AggregateFunction::Average, Some((digits, scale))) => {
-                BigNumeric::divide_narrow(digits, scale, count)
+        let narrow = narrow_sum(sum, group).and_then(|sum| match self.function {
+            AggregateFunction::Average => sum.divide(Decimal::whole(count)),
+            AggregateFunction::Variance { is_sample, .. } => narrow_variance(sum, is_sample),
+            AggregateFunction::StandardDeviation { is_sample, .. } => {
+                narrow_variance(sum, is_sample)?.deviation()
             }
-            (AggregateFunction::Variance { is_sample, .. }, Some(sum)) => narrow_variance(sum, is_sample),
-            (AggregateFunction::StandardDeviation { is_sample, .. }, Some(sum)) => {
-                narrow_variance(sum, is_sample)
-                    .and_then(|(digits, scale)| BigNumeric::square_root_narrow(digits, scale))
-            }
-            _ => None,
-        };
-        if let Some((digits, scale)) = narrow {
+            _ => Some(sum),
+        });
+        if let Some(Decimal { digits, scale }) = narrow {
             numeric::write(digits, scale, into);
             return Ok(());
         }
@@ -218,16 +213,16 @@ impl Finisher {
         let result = match self.function {
             AggregateFunction::Average => sum.divide(count),
             AggregateFunction::Variance { is_sample, .. } => variance(is_sample),
-            AggregateFunction::StandardDeviation { is_sample, .. } => variance(is_sample).square_root(),
+            AggregateFunction::StandardDeviation { is_sample, .. } => variance(is_sample).deviation(),
             _ => sum,
         };
         result.write(into)
     }
 }
 
-fn narrow_sum(state: &State, group: usize) -> Option<(i128, u16)> {
+fn narrow_sum(state: &State, group: usize) -> Option<Decimal> {
     match state {
-        State::IntegerSum(sums) => Some((sums[group].into(), 0)),
+        State::IntegerSum(sums) => Some(Decimal::whole(sums[group].into())),
         State::DecimalSum(sum) => sum.narrow(group),
         _ => None,
     }

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hasher};
 use crate::cpu::{prefetch, prefetch_ends};
 use crate::error::Result;
 use crate::scan::is_worth_decoding;
-use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, are_equal};
 
 /// The number of NULL. It has an empty entry that no search finds.
 pub const NULL_ID: u32 = 0;
@@ -87,11 +87,6 @@ impl Numbers {
             position += 1;
         }
     }
-}
-
-#[inline(always)]
-fn are_equal(left: &[u8], right: &[u8]) -> bool {
-    left.len() == right.len() && (left.is_empty() || left == right)
 }
 
 pub struct Strings<'a> {

@@ -8,8 +8,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::node::{Context, Node, Truth};
+use super::pivot::{Pivot, WINDOW_SIZE, Window};
 use super::results::{Codes, Results};
-use super::window::{Pivot, WINDOW_SIZE, Window};
 use super::{Comparison, Encoding, Expr, Function, Host, Operator, TextFunction};
 use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, EvalError, LogicalType, Scalar, Vector};
 

@@ -15,12 +15,12 @@ mod labels;
 mod like;
 mod memo;
 mod node;
+mod pivot;
 mod regex;
 mod results;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod window;
 mod zone;
 
 pub use bounds::ColumnBounds;

@@ -13,7 +13,7 @@ pub use dictionary::{Dictionary, DictionarySource, PushEntry};
 pub use error::EvalError;
 pub(crate) use order::NumericParts;
 pub use order::{
-    Collation, Collator, abbreviation, compare, compare_bytes, float_rank, trim_padding, word_rank,
+    Collation, Collator, abbreviation, are_equal, compare, compare_bytes, float_rank, trim_padding, word_rank,
 };
 pub use pgcolumnar_format::{Entries, Value};
 pub(crate) use types::push_packed;

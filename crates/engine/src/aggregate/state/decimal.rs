@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use pgcolumnar_format::numeric::{self, POWERS_OF_TEN};
 
-use super::{BigNumeric, FEW_GROUPS, Groups, Rows, RunReader, RunWriter, grow};
+use super::{FEW_GROUPS, Groups, Rows, RunReader, RunWriter, grow};
 use crate::cpu::{vectorized, word_bounds};
+use crate::decimal::{BigNumeric, Decimal};
 use crate::error::Result;
 use crate::vector::{BATCH_ROWS, Bitmap, Entries, Form, LOW_BASE, Value, Vector};
 
@@ -198,11 +199,11 @@ impl DecimalSum {
     }
 
     /// A group's sum at its display scale, if that fits.
-    pub fn narrow(&self, group: usize) -> Option<(i128, u16)> {
+    pub fn narrow(&self, group: usize) -> Option<Decimal> {
         let (digits, scale) = (self.digits[group], self.display_scales[group]);
         match self.scale.checked_sub(scale).filter(|_| !self.excess.contains_key(&group))? {
-            0 => Some((digits, scale)),
-            places => Some((digits / POWERS_OF_TEN[usize::from(places)], scale)),
+            0 => Some(Decimal { digits, scale }),
+            places => Some(Decimal { digits: digits / POWERS_OF_TEN[usize::from(places)], scale }),
         }
     }
 

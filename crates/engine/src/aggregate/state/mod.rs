@@ -1,6 +1,5 @@
 //! What is kept for each group. An aggregate is computed from one or more such states, which it may share.
 
-mod big;
 mod bytes_choice;
 mod decimal;
 mod float;
@@ -11,7 +10,6 @@ mod rows;
 mod values;
 mod word_choice;
 
-pub use big::BigNumeric;
 pub use bytes_choice::BytesChoice;
 pub use decimal::DecimalSum;
 pub use float::{FloatSum, Moments};

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use super::arithmetic::{double, double_word, single, single_word};
 use super::loops::{EXACT_LIMIT, map_blocks, map_rows, whole_to_word};
-use super::numeric::{Decimal, map_decimals, round_words};
+use super::numeric::{map_decimals, round_words};
 use super::{Call, Outcome, Words, wide};
+use crate::decimal::Decimal;
 use crate::expr::Function;
 use crate::vector::{Bitmap, LogicalType as Type, Vector, word_power_of_ten};
 

@@ -11,7 +11,7 @@ use super::numeric::{factors, scales};
 use super::{Outcome, Words, wide};
 use crate::expr::Comparison;
 use crate::vector::{
-    BATCH_ROWS, Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, compare_bytes,
+    BATCH_ROWS, Bitmap, Collation, Form, LogicalType, NumericParts, Scalar, Vector, are_equal, compare_bytes,
     float_rank, trim_padding, word_rank,
 };
 
@@ -65,9 +65,6 @@ pub fn compare(
     let [left_scratch, right_scratch, ..] = scratch else { unreachable!("each argument has one") };
     let (left, right) = (sides[0].strings(rows, left_scratch)?, sides[1].strings(rows, right_scratch)?);
     if comparison.is_equality() && ty.has_bitwise_equality() {
-        // An empty string may have no memory behind it, and `memcmp` takes 60 ns to find that out.
-        let are_equal =
-            |left: &[u8], right: &[u8]| left.len() == right.len() && (left.is_empty() || left == right);
         let equal = rows.filter(|row| are_equal(left.get(row), right.get(row)));
         return Ok(if comparison == Comparison::Equal { equal } else { *rows - equal });
     }

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::numeric::Decimal;
 use super::{Call, Outcome};
+use crate::decimal::Decimal;
 use crate::vector::{Bitmap, LogicalType, Vector};
 
 const SIZE_MASK: u32 = 0x0FFF_FFFF;

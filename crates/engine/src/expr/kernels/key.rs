@@ -2,8 +2,8 @@
 
 use super::arithmetic::{double, single};
 use super::loops::{map_blocks, map_rows, test_blocks};
-use super::numeric::Decimal;
 use super::{Call, Outcome};
+use crate::decimal::Decimal;
 use crate::vector::{Bitmap, Form, Interval, LogicalType, NumericParts, Vector, float_rank, trim_padding};
 
 /// The keys of -Infinity, Infinity and NaN, by class, among those of 18-digit numbers.

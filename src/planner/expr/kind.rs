@@ -1,17 +1,13 @@
-//! A safe view of PostgreSQL's expression nodes.
+//! What each kind of expression node is made of, as safe values.
 
 use std::ffi::{CStr, c_char};
 
 use pgcolumnar_engine::vector::{LogicalType, Scalar, Value};
-use pgrx::PgList;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::logical_type;
 use crate::executor::datum::DatumType;
-
-/// An expression that stays valid and unchanged while it is being translated.
-#[derive(Clone, Copy)]
-pub struct Node(*mut pg_sys::Node);
+use crate::planner::nodes::{Expression, expression_list};
 
 pub enum Kind<'a> {
     Var(&'a pg_sys::Var),
@@ -19,7 +15,7 @@ pub enum Kind<'a> {
     Param(&'a pg_sys::Param),
     /// `CURRENT_DATE` and its kin.
     SessionValue,
-    Relabel(Node),
+    Relabel(Expression),
     Function(Call),
     Operator(Call),
     Distinct(Call),
@@ -30,25 +26,25 @@ pub enum Kind<'a> {
         any: bool,
     },
     /// A cast by way of text.
-    CastByText(Node),
-    Bool(pg_sys::BoolExprType::Type, Vec<Node>),
+    CastByText(Expression),
+    Bool(pg_sys::BoolExprType::Type, Vec<Expression>),
     NullTest {
-        arg: Node,
+        arg: Expression,
         is_null: bool,
     },
-    BooleanTest(pg_sys::BoolTestType::Type, Node),
+    BooleanTest(pg_sys::BoolTestType::Type, Expression),
     /// Pairs of a condition and a result, then the default.
     Case {
-        subject: Option<Node>,
-        parts: Vec<Node>,
+        subject: Option<Expression>,
+        parts: Vec<Expression>,
     },
-    Coalesce(Vec<Node>),
+    Coalesce(Vec<Expression>),
     Extreme {
         greatest: bool,
         collation: Oid,
-        args: Vec<Node>,
+        args: Vec<Expression>,
     },
-    Array(Vec<Node>),
+    Array(Vec<Expression>),
     Other,
 }
 
@@ -57,7 +53,7 @@ pub struct Call {
     /// Invalid for a plain function call.
     pub operator: Oid,
     pub collation: Oid,
-    pub args: Vec<Node>,
+    pub args: Vec<Expression>,
 }
 
 /// The OIDs below this are fixed in PostgreSQL's source.
@@ -105,38 +101,17 @@ unsafe fn owned(text: *mut c_char) -> String {
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }
 
-/// # Safety
-/// `list` must hold expressions.
-unsafe fn nodes(list: *mut pg_sys::List) -> Vec<Node> {
-    // SAFETY: as the caller promises.
-    unsafe { PgList::<pg_sys::Node>::from_pg(list) }.iter_ptr().map(Node).collect()
-}
-
-impl Node {
-    /// # Safety
-    /// `node` must be an expression that outlives the translation.
-    pub unsafe fn new(node: *mut pg_sys::Node) -> Self {
-        Self(node)
-    }
-
+impl Expression {
     /// A call of a built-in function whose arguments are mere placeholders, and those.
     pub fn synthesize(function: u32, result: Oid, arg_types: &[Oid], collation: Oid) -> (Self, Vec<Self>) {
         // SAFETY: these only allocate nodes.
         unsafe {
-            let placeholder = |&ty| Self(pg_sys::makeNullConst(ty, -1, collation).cast());
+            let placeholder = |&ty| Self::new(pg_sys::makeNullConst(ty, -1, collation));
             let args: Vec<_> = arg_types.iter().map(placeholder).collect();
-            let list =
-                args.iter().fold(std::ptr::null_mut(), |list, arg| pg_sys::lappend(list, arg.0.cast()));
+            let list = expression_list(&args);
             let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
-            (
-                Self(pg_sys::makeFuncExpr(function.into(), result, list, collation, collation, form).cast()),
-                args,
-            )
+            (Self::new(pg_sys::makeFuncExpr(function.into(), result, list, collation, collation, form)), args)
         }
-    }
-
-    pub fn as_ptr(self) -> *mut pg_sys::Node {
-        self.0
     }
 
     pub fn kind(&self) -> Kind<'_> {
@@ -144,78 +119,78 @@ impl Node {
         unsafe {
             let operator_call = |operator, function, collation, args| {
                 let function = if function == Oid::INVALID { pg_sys::get_opcode(operator) } else { function };
-                Call { function, operator, collation, args: nodes(args) }
+                Call { function, operator, collation, args: Self::all(args).to_vec() }
             };
             let binary = || {
-                let node = &*self.0.cast::<pg_sys::OpExpr>();
+                let node = &*self.as_ptr::<pg_sys::OpExpr>();
                 operator_call(node.opno, node.opfuncid, node.inputcollid, node.args)
             };
-            match (*self.0).type_ {
-                NodeTag::T_Var => Kind::Var(&*self.0.cast()),
-                NodeTag::T_Param => Kind::Param(&*self.0.cast()),
+            match self.tag() {
+                NodeTag::T_Var => Kind::Var(&*self.as_ptr()),
+                NodeTag::T_Param => Kind::Param(&*self.as_ptr()),
                 NodeTag::T_SQLValueFunction => Kind::SessionValue,
                 NodeTag::T_Const => {
-                    let node = &*self.0.cast::<pg_sys::Const>();
+                    let node = &*self.as_ptr::<pg_sys::Const>();
                     Kind::Const(DatumType::of(node.consttype).scalar(node.constvalue, node.constisnull))
                 }
                 NodeTag::T_RelabelType => {
-                    Kind::Relabel(Self((*self.0.cast::<pg_sys::RelabelType>()).arg.cast()))
+                    Kind::Relabel(Self::new((*self.as_ptr::<pg_sys::RelabelType>()).arg))
                 }
                 NodeTag::T_CoerceViaIO => {
-                    Kind::CastByText(Self((*self.0.cast::<pg_sys::CoerceViaIO>()).arg.cast()))
+                    Kind::CastByText(Self::new((*self.as_ptr::<pg_sys::CoerceViaIO>()).arg))
                 }
                 NodeTag::T_OpExpr => Kind::Operator(binary()),
                 NodeTag::T_DistinctExpr => Kind::Distinct(binary()),
                 NodeTag::T_NullIfExpr => Kind::NullIf(binary()),
                 NodeTag::T_FuncExpr => {
-                    let node = &*self.0.cast::<pg_sys::FuncExpr>();
-                    let (function, collation, args) = (node.funcid, node.inputcollid, nodes(node.args));
+                    let node = &*self.as_ptr::<pg_sys::FuncExpr>();
+                    let (function, collation, args) =
+                        (node.funcid, node.inputcollid, Self::all(node.args).to_vec());
                     Kind::Function(Call { function, operator: Oid::INVALID, collation, args })
                 }
                 NodeTag::T_ScalarArrayOpExpr => {
-                    let node = &*self.0.cast::<pg_sys::ScalarArrayOpExpr>();
+                    let node = &*self.as_ptr::<pg_sys::ScalarArrayOpExpr>();
                     let call = operator_call(node.opno, node.opfuncid, node.inputcollid, node.args);
                     Kind::Quantified { call, any: node.useOr }
                 }
                 NodeTag::T_BoolExpr => {
-                    let node = &*self.0.cast::<pg_sys::BoolExpr>();
-                    Kind::Bool(node.boolop, nodes(node.args))
+                    let node = &*self.as_ptr::<pg_sys::BoolExpr>();
+                    Kind::Bool(node.boolop, Self::all(node.args).to_vec())
                 }
-                NodeTag::T_NullTest if !(*self.0.cast::<pg_sys::NullTest>()).argisrow => {
-                    let node = &*self.0.cast::<pg_sys::NullTest>();
+                NodeTag::T_NullTest if !(*self.as_ptr::<pg_sys::NullTest>()).argisrow => {
+                    let node = &*self.as_ptr::<pg_sys::NullTest>();
                     let is_null = node.nulltesttype == pg_sys::NullTestType::IS_NULL;
-                    Kind::NullTest { arg: Self(node.arg.cast()), is_null }
+                    Kind::NullTest { arg: Self::new(node.arg), is_null }
                 }
                 NodeTag::T_BooleanTest => {
-                    let node = &*self.0.cast::<pg_sys::BooleanTest>();
-                    Kind::BooleanTest(node.booltesttype, Self(node.arg.cast()))
+                    let node = &*self.as_ptr::<pg_sys::BooleanTest>();
+                    Kind::BooleanTest(node.booltesttype, Self::new(node.arg))
                 }
                 NodeTag::T_CaseExpr => {
-                    let node = &*self.0.cast::<pg_sys::CaseExpr>();
-                    let arms = nodes(node.args).into_iter().map(|arm| &*arm.0.cast::<pg_sys::CaseWhen>());
+                    let node = &*self.as_ptr::<pg_sys::CaseExpr>();
+                    let arms = Self::all(node.args).iter().map(|arm| &*arm.as_ptr::<pg_sys::CaseWhen>());
                     let parts = arms.flat_map(|arm| [arm.expr, arm.result]).chain([node.defresult]);
-                    let subject = (!node.arg.is_null()).then(|| Self(node.arg.cast()));
-                    Kind::Case { subject, parts: parts.map(|part| Self(part.cast())).collect() }
+                    let subject = (!node.arg.is_null()).then(|| Self::new(node.arg));
+                    Kind::Case { subject, parts: parts.map(|part| Self::new(part)).collect() }
                 }
                 NodeTag::T_CoalesceExpr => {
-                    Kind::Coalesce(nodes((*self.0.cast::<pg_sys::CoalesceExpr>()).args))
+                    Kind::Coalesce(Self::all((*self.as_ptr::<pg_sys::CoalesceExpr>()).args).to_vec())
                 }
                 NodeTag::T_MinMaxExpr => {
-                    let node = &*self.0.cast::<pg_sys::MinMaxExpr>();
+                    let node = &*self.as_ptr::<pg_sys::MinMaxExpr>();
                     let greatest = node.op == pg_sys::MinMaxOp::IS_GREATEST;
-                    Kind::Extreme { greatest, collation: node.inputcollid, args: nodes(node.args) }
+                    Kind::Extreme {
+                        greatest,
+                        collation: node.inputcollid,
+                        args: Self::all(node.args).to_vec(),
+                    }
                 }
-                NodeTag::T_ArrayExpr if !(*self.0.cast::<pg_sys::ArrayExpr>()).multidims => {
-                    Kind::Array(nodes((*self.0.cast::<pg_sys::ArrayExpr>()).elements))
+                NodeTag::T_ArrayExpr if !(*self.as_ptr::<pg_sys::ArrayExpr>()).multidims => {
+                    Kind::Array(Self::all((*self.as_ptr::<pg_sys::ArrayExpr>()).elements).to_vec())
                 }
                 _ => Kind::Other,
             }
         }
-    }
-
-    pub fn type_oid(self) -> Oid {
-        // SAFETY: the node is an expression.
-        unsafe { pg_sys::exprType(self.0) }
     }
 
     /// The type, with nothing assumed from its modifier.
@@ -224,27 +199,15 @@ impl Node {
         if ty.is_numeric() { LogicalType::NUMERIC } else { ty }
     }
 
-    pub fn is_literal(self) -> bool {
-        // SAFETY: the node is live.
-        unsafe { pgrx::is_a(self.0, NodeTag::T_Const) }
-    }
-
-    pub fn is_volatile(self) -> bool {
-        // SAFETY: the node is an expression.
-        unsafe { pg_sys::contain_volatile_functions(self.0) }
-    }
-
-    /// Its distinct `Var`s.
+    /// Its distinct `Var`s, those within placeholders too.
     pub fn vars(self) -> Vec<Self> {
-        let mut distinct: Vec<Self> = Vec::new();
-        // SAFETY: the node is an expression, and so is each `Var` found in it.
-        unsafe {
-            for var in nodes(pg_sys::pull_var_clause(self.0, pg_sys::PVC_RECURSE_PLACEHOLDERS as _)) {
-                if !distinct.iter().any(|seen| pg_sys::equal(seen.0.cast(), var.0.cast())) {
-                    distinct.push(var);
-                }
+        let mut distinct = Vec::new();
+        self.visit(&mut |part| {
+            if part.tag() == NodeTag::T_Var && !distinct.contains(&part) {
+                distinct.push(part);
             }
-        }
+            true
+        });
         distinct
     }
 
@@ -252,7 +215,7 @@ impl Node {
     pub fn with_subject(self, subject: Self) -> Option<Self> {
         // SAFETY: only the copy is changed, and each cast is to the struct that the tag names.
         unsafe {
-            let mut copy: *mut pg_sys::Node = pg_sys::copyObjectImpl(self.0.cast()).cast();
+            let mut copy: *mut pg_sys::Node = pg_sys::copyObjectImpl(self.as_ptr()).cast();
             let mut place = &raw mut copy;
             let first = |args: *mut pg_sys::List| args.as_ref().map(|args| args.elements.cast());
             loop {
@@ -265,10 +228,14 @@ impl Node {
                     _ => return None,
                 };
             }
-            *place = subject.0;
+            *place = subject.as_ptr();
             // An inlined operator may have used the subject more than once.
-            let text = CStr::from_ptr(pg_sys::nodeToString(copy.cast())).to_string_lossy();
-            (!text.contains("{CASETESTEXPR")).then_some(Self(copy))
+            let mut has_placeholder = false;
+            Self::new(copy).visit(&mut |part| {
+                has_placeholder |= part.tag() == NodeTag::T_CaseTestExpr;
+                !has_placeholder
+            });
+            (!has_placeholder).then_some(Self::new(copy))
         }
     }
 

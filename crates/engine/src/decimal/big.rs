@@ -3,6 +3,7 @@
 use num_bigint::{BigInt, Sign};
 use pgcolumnar_format::numeric;
 
+use super::{Decimal, quotient_scale};
 use crate::error::{Error, Result};
 use crate::vector::NumericParts;
 
@@ -56,17 +57,11 @@ impl BigNumeric {
 
     /// Appends the payload that PostgreSQL would store.
     pub fn write(&self, into: &mut Vec<u8>) -> Result<()> {
-        let (digits, scale) = match self {
-            Finite { digits, scale } => (digits, *scale),
-            special => {
-                let header: u16 = match special {
-                    Infinite { is_negative: false } => 0xD000,
-                    Infinite { is_negative: true } => 0xF000,
-                    _ => 0xC000,
-                };
-                into.extend(header.to_le_bytes());
-                return Ok(());
-            }
+        let &Finite { ref digits, scale } = self else {
+            let class =
+                if let Infinite { is_negative } = self { if *is_negative { -2 } else { 2 } } else { 3 };
+            into.extend(NumericParts::special_payload(class));
+            return Ok(());
         };
         let display_scale = u16::try_from(scale).ok().filter(|&scale| scale <= numeric::MAX_SCALE);
         let display_scale = display_scale.ok_or(Error::NumericOverflow)?;
@@ -166,49 +161,17 @@ impl BigNumeric {
     pub fn divide(&self, count: i128) -> Self {
         let Finite { digits, scale } = self else { return self.clone() };
         let (weight, base_digits) = self.base_digits();
-        let new_scale = quotient_scale((weight, base_digits.first().copied().unwrap_or(0)), *scale, count);
+        let leading = (weight, base_digits.first().copied().unwrap_or(0).into());
+        let least_scale = u16::try_from(*scale).unwrap_or(u16::MAX);
+        let new_scale =
+            u32::from(quotient_scale(leading, Decimal::whole(count).leading_digit(), least_scale));
         let (dividend, divisor) = (digits * power_of_ten(new_scale), count * power_of_ten(*scale));
         Finite { digits: divide_rounding(dividend, &divisor), scale: new_scale }
     }
 
-    /// As [`Self::divide`], in 128 bits if that is enough.
-    pub fn divide_narrow(digits: i128, scale: u16, count: i128) -> Option<(i128, u16)> {
-        let new_scale = quotient_scale(leading_digit(digits.unsigned_abs(), scale)?, scale.into(), count);
-        let dividend = digits
-            .checked_mul(*numeric::POWERS_OF_TEN.get(new_scale.checked_sub(scale.into())? as usize)?)?;
-        Some((dividend.checked_add(dividend.signum() * (count / 2))? / count, new_scale as u16))
-    }
-
-    /// As [`Self::square_root`], if the estimate of a double can be corrected within 128 bits.
-    pub fn square_root_narrow(digits: i128, scale: u16) -> Option<(i128, u16)> {
-        let power = *numeric::POWERS_OF_TEN.get(usize::from(scale))?;
-        let estimate =
-            Some((digits as f64 * power as f64).sqrt()).filter(|root| (1.0..1e26).contains(root))?;
-        // The square wraps, but its distance from the number does not.
-        let excess = |root: i128| digits.wrapping_mul(power).wrapping_sub(root.wrapping_mul(root));
-        let root = estimate as i128 + (excess(estimate as i128) as f64 / (2.0 * estimate)).round() as i128;
-        (-root < excess(root) && excess(root) <= root).then_some((root, scale))
-    }
-
-    /// Of a number that is not negative, rounded at its own scale.
-    pub fn square_root(self) -> Self {
+    /// The root of a variance, which keeps its scale.
+    pub fn deviation(self) -> Self {
         let Finite { digits, scale } = self else { return self };
         Finite { digits: (digits * power_of_ten(scale + 2)).sqrt(), scale: scale + 1 }.with_scale(scale)
     }
-}
-
-/// The weight and the value of the first digit in base 10,000.
-fn leading_digit(magnitude: u128, scale: u16) -> Option<(i32, u16)> {
-    let Some(exponent) = magnitude.checked_ilog10() else { return Some((0, 0)) };
-    let weight = (exponent as i32 - i32::from(scale)).div_euclid(4);
-    let places = weight * 4 + i32::from(scale);
-    let power = *numeric::POWERS_OF_TEN.get(places.unsigned_abs() as usize)? as u128;
-    Some((weight, if places < 0 { magnitude * power } else { magnitude / power } as u16))
-}
-
-/// PostgreSQL keeps at least 16 significant digits, going by an estimate of the quotient's weight.
-fn quotient_scale((weight, first_digit): (i32, u16), scale: u32, count: i128) -> u32 {
-    let (count_weight, count_digit) = leading_digit(count.unsigned_abs(), 0).unwrap_or_default();
-    let quotient_weight = weight - count_weight - i32::from(first_digit <= count_digit);
-    (16 - quotient_weight * 4).max(scale as i32).clamp(0, 1000) as u32
 }
