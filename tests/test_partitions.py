@@ -85,6 +85,36 @@ def test_partitionwise_aggregation(sales):
     session.run("SET enable_partitionwise_aggregate = on", "SELECT month, count(*) FROM sales GROUP BY 1")
 
 
+@pytest.mark.parametrize("output", ["id", "id + 1"])
+def test_where_current_of_changes_one_row(sales, output):
+    session = sales.connect()
+    declare = f"DECLARE c CURSOR FOR SELECT {output} FROM sales WHERE shop = 's1'"
+    assert steps(session, declare, "scan")
+    session.run("BEGIN", declare, "MOVE 400 c")
+    assert len(session.run("DELETE FROM sales WHERE CURRENT OF c RETURNING *")) == 1
+    session.run("ROLLBACK")
+
+
+def test_asynchronous_partition(db):
+    if db.info.server_version < 140000:
+        pytest.skip("needs asynchronous appends")
+    options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
+    db.execute(
+        f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
+            CREATE SERVER partitions_loopback FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({options});
+            CREATE USER MAPPING FOR CURRENT_USER SERVER partitions_loopback;
+            CREATE TABLE t (n int) PARTITION BY RANGE (n);
+            CREATE TABLE near PARTITION OF t DEFAULT;
+            INSERT INTO near SELECT generate_series(501, 50000);
+            CREATE TABLE remote AS SELECT generate_series(1, 500) n;
+            CREATE FOREIGN TABLE far PARTITION OF t FOR VALUES FROM (1) TO (501) SERVER partitions_loopback
+                OPTIONS (table_name 'remote')"""
+    )
+    plan = str(db.execute("EXPLAIN SELECT count(*) FROM t").fetchall())
+    assert "ColumnarAggregate" in plan and "Async Foreign Scan" in plan
+    assert db.execute("SELECT count(*) FROM t").fetchall() == [(50000,)]
+
+
 def test_inheritance(twins):
     twins.run(
         "CREATE TABLE parent AS SELECT generate_series(1, 5000) a",

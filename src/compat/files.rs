@@ -53,9 +53,5 @@ pub unsafe fn plan_query(sql: &CStr) -> *mut pg_sys::PlannedStmt {
 
 /// Whether the members give their rows when they are simply called, one after another.
 pub fn has_plain_members(append: &pg_sys::AppendState) -> bool {
-    let has_async_members = cfg_select! {
-        pg_since = "14" => append.as_nasyncplans > 0,
-        _ => false,
-    };
-    append.as_prune_state.is_null() && !has_async_members
+    append.as_prune_state.is_null() && !super::planner::has_async_members(append)
 }

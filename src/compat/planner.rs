@@ -56,6 +56,14 @@ pub unsafe fn key_below_grouping(root: &PlannerInfo, key: *mut Node) -> *mut Nod
     key
 }
 
+/// Whether some member gives its rows only when the append itself requests them.
+pub fn has_async_members(_append: &pg_sys::AppendState) -> bool {
+    cfg_select! {
+        pg_since = "14" => _append.as_nasyncplans > 0,
+        _ => false,
+    }
+}
+
 /// The members of an append that the current parameters do not rule out.
 ///
 /// # Safety

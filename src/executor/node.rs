@@ -82,6 +82,9 @@ impl Node {
     pub fn next_row(&mut self) -> *mut TupleTableSlot {
         loop {
             if !self.output.as_ref().is_some_and(Output::has_row) && !self.load_batch() {
+                // `WHERE CURRENT OF` takes a row in the slot of any partition's scan for the cursor's.
+                // SAFETY: by `new`'s contract.
+                unsafe { pg_sys::ExecClearTuple((*self.state).ss.ss_ScanTupleSlot) };
                 return ptr::null_mut();
             }
             self.row_count += 1;
@@ -201,13 +204,17 @@ impl Node {
             output.clear();
         }
         // SAFETY: by `new`'s contract.
-        let is_unchanged = self.output.is_some() && unsafe { replay::is_unchanged(&(*self.state).ss.ps) };
+        let state = unsafe { &(*self.state).ss.ps };
+        // SAFETY: as above.
+        let is_unchanged = self.output.is_some() && unsafe { replay::is_unchanged(state) };
         if is_unchanged && let Some(replay) = &mut self.replay {
             replay.rewind();
             return false;
         }
+        // SAFETY: as above.
+        let will_repeat = is_unchanged && !unsafe { replay::has_volatile_input(state) };
         self.close();
-        (self.row_count, self.is_finished, self.replay) = (0, false, is_unchanged.then(Replay::default));
+        (self.row_count, self.is_finished, self.replay) = (0, false, will_repeat.then(Replay::default));
         // SAFETY: by `new`'s contract. `ExecScanReScan` expects a table, or a join of some.
         unsafe {
             if !(*self.state).ss.ss_currentRelation.is_null() {

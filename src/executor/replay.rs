@@ -3,9 +3,12 @@
 //! A correlated subquery rescans all of its plan for each outer row. PostgreSQL's own hash aggregate then
 //! returns its groups again without recomputing them, and so must a native step.
 
+use std::ffi::c_void;
+
 use pgcolumnar_engine::Batch;
 use pgcolumnar_engine::vector::BATCH_ROWS;
-use pgrx::pg_sys::{self, PlanState};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, NodeTag, PlanState};
 
 use crate::planner::nodes::Expression;
 use crate::planner::step::{Conditions, Step};
@@ -57,4 +60,30 @@ pub unsafe fn is_unchanged(state: &PlanState) -> bool {
         let is_same = |input: *mut PlanState| input.as_ref().is_none_or(|input| input.chgParam.is_null());
         is_same(state.lefttree) && is_same(state.righttree) && !parameters.iter().any(is_changed)
     }
+}
+
+/// Whether an input of a step calls a volatile function, and so has to run again whatever its parameters.
+///
+/// # Safety
+/// `state` is initialized.
+pub unsafe fn has_volatile_input(state: &PlanState) -> bool {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn is_volatile(state: *mut PlanState, context: *mut c_void) -> bool {
+        use NodeTag::{T_HashJoin, T_MergeJoin, T_NestLoop};
+        // SAFETY: the node is initialized, and its plan's tag tells the type. Other lists of expressions, such as
+        // an index's keys or a columnar scan's native conditions, are never volatile.
+        unsafe {
+            let plan = (*state).plan;
+            let is_join = matches!((*plan).type_, T_HashJoin | T_MergeJoin | T_NestLoop);
+            [(*plan).targetlist, (*plan).qual]
+                .into_iter()
+                .chain(is_join.then(|| (*plan.cast::<pg_sys::Join>()).joinqual))
+                .any(|list| Expression::new(list).is_volatile())
+                || pg_sys::planstate_tree_walker(state, Some(is_volatile), context)
+        }
+    }
+    // SAFETY: by the caller's promise.
+    [state.lefttree, state.righttree]
+        .into_iter()
+        .any(|input| !input.is_null() && unsafe { is_volatile(input, std::ptr::null_mut()) })
 }

@@ -20,6 +20,7 @@ use super::fallback::Fallback;
 use super::host::Host;
 use super::node::in_context;
 use super::source::{PlanRows, Source};
+use crate::compat;
 use crate::planner::expr::{Role, logical_type, translate};
 use crate::planner::nodes::Expression;
 use crate::planner::step::{Conditions, Step, StepKind};
@@ -108,7 +109,10 @@ impl PlanNode {
     }
 
     fn is_fusable(self) -> bool {
-        !self.plan().parallel_aware && self.expressions().fusion_obstacle().is_none()
+        // SAFETY: the tag tells the type.
+        let is_async = self.state().type_ == NodeTag::T_AppendState
+            && compat::planner::has_async_members(unsafe { &*self.0.cast() });
+        !self.plan().parallel_aware && !is_async && self.expressions().fusion_obstacle().is_none()
     }
 
     /// Does the rescan that `ExecProcNode` would, were it called.
