@@ -88,6 +88,17 @@ def test_keys(tables, keys):
     run_joined(tables, f"SELECT f.id, f.code, f.price, d.* FROM fact f JOIN dim d ON {keys}")
 
 
+def test_null_safe_equality_is_tested_only_for_matching_rows(tables):
+    joined = "fact f JOIN dim d ON f.id = d.id AND 72 / f.small IS NOT DISTINCT FROM d.k"
+    run_joined(tables, f"SELECT f.id FROM {joined} WHERE d.small <> 0")
+
+
+def test_loop_without_a_kernel_is_left_to_postgres(tables):
+    sql = "SELECT count(*) FROM dim d JOIN fact f ON d.tags @> f.tags WHERE d.id < 9"
+    assert not steps(tables, sql, "join")
+    tables.run(sql)
+
+
 def test_heap_rows_with_nulls_and_added_columns(tables):
     run_joined(tables, "SELECT f.id, p.* FROM fact f JOIN plain p ON p.id = f.id WHERE p.name LIKE '%1%'")
     run_joined(tables, "SELECT p.later, count(*) FROM fact f JOIN plain p ON p.k = f.k GROUP BY 1")

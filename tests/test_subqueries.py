@@ -70,6 +70,9 @@ def run_joined(tables, sql):
         """SELECT h.id, EXISTS (SELECT FROM item i WHERE i.k = h.k AND i.n > g.k)
            FROM head h LEFT JOIN head g ON g.id = h.id * 2""",
         "SELECT id FROM head h WHERE kind = 1 OR EXISTS (SELECT FROM item i WHERE i.k = h.k AND n = 3)",
+        """SELECT h.id, s.* FROM head g FULL JOIN (head h LEFT JOIN LATERAL (SELECT count(*) c, 5 five
+           FROM item i WHERE i.k = h.k) s ON c > 66) ON h.id = g.id * 2""",
+        "SELECT (SELECT count(*) FROM item i WHERE i.k = h.k), kind, max(id) FROM head h GROUP BY CUBE (1, 2)",
         "SELECT id, NOT EXISTS (SELECT FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head WHERE kind = 1 OR k IN (SELECT k FROM item WHERE n = 3)",
         "SELECT id FROM head h WHERE kind IN (SELECT kind FROM item i WHERE i.k = h.k)",
@@ -159,16 +162,20 @@ def test_rows_keep_the_order_of_their_source_and_are_read_on_demand(tables):
     tables.run(
         f"SELECT x, {count} FROM (SELECT id x FROM head ORDER BY id DESC LIMIT 3) s",
         f"SELECT string_agg(x || ':' || {count}, ',') FROM unnest(ARRAY[9, 3, 5000, 7, 1]) x",
+        f"""SELECT x, row_number() OVER (), {count}
+            FROM (SELECT id x FROM head ORDER BY id DESC LIMIT 30) s ORDER BY x""",
         f"WITH RECURSIVE r (x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM r) SELECT x, {count} FROM r LIMIT 3",
         f"SELECT x, {count} FROM head h (x) WHERE 100 / (x - 50) < 1000 LIMIT 3",
         ordered=True,
     )
 
 
-def test_cursor_stays_updatable(tables):
+@pytest.mark.parametrize("form", ["{}", "SELECT * FROM ({}) s"])
+def test_cursor_stays_updatable(tables, form):
+    sql = form.format("SELECT id, (SELECT count(*) FROM item i WHERE i.k = h.k) FROM head h")
     tables.run(
         "BEGIN",
-        "DECLARE c CURSOR FOR SELECT id, (SELECT count(*) FROM item i WHERE i.k = h.k) FROM head h",
+        f"DECLARE c CURSOR FOR {sql}",
         "FETCH c",
         "DELETE FROM head WHERE CURRENT OF c",
         "ROLLBACK",
@@ -185,3 +192,32 @@ def test_what_only_looks_safe_to_join(tables):
            THEN (SELECT count(*) FROM item i WHERE i.k = h.k AND i.id > 100 / $1) END FROM head h""",
         "EXECUTE q(0)",
     )
+    session.run(
+        "SET plan_cache_mode = force_custom_plan",
+        """PREPARE r(int) AS SELECT id FROM head
+           WHERE $1 <> 0 AND k NOT IN (SELECT k FROM item WHERE n > 100 / $1)""",
+        "EXECUTE r(0)",
+        """SELECT id, (SELECT count(*) FROM item i WHERE i.id = h.id AND (i.n < h.k) <> ALL ('{}'))
+           FROM head h""",
+    )
+
+
+def test_one_subquery_guards_the_next(tables):
+    count = "(SELECT count(*) FROM item i WHERE i.k = h.k)"
+    run_joined(tables, f"SELECT id FROM head h WHERE {count} > 0 AND 1000 / {count} > 1")
+    rare = "(SELECT count(*) FROM item i WHERE i.k = h.k AND i.n = 3 AND i.id < 200)"
+    run_joined(tables, f"SELECT id FROM head h WHERE {rare} BETWEEN 1 AND 9 AND 9 / {rare} = 9")
+
+
+def test_chain_of_shared_ctes_does_not_multiply(tables):
+    link = "c{} AS (SELECT i.* FROM item i, c{last} a, c{last} b WHERE a.id = i.id AND b.id = i.id)"
+    ctes = ", ".join(["c0 AS (TABLE item)", *(link.format(n + 1, last=n) for n in range(40))])
+    sql = f"WITH {ctes} SELECT id, (SELECT count(*) FROM c40 c WHERE c.k = h.k) FROM head h"
+    assert len(nodes(tables, sql)) < 400
+
+
+def test_volatile_conditions_run_again_for_each_outer_row(tables):
+    sample = "SELECT count(*) + g FROM item WHERE n = 3 AND nextval('calls') % 7 = 0"
+    tables.run("CREATE SEQUENCE calls")
+    run_native(tables, "aggregate", f"SELECT g, ({sample}) FROM generate_series(1, 9) g")
+    tables.run("SELECT currval('calls')")

@@ -9,7 +9,7 @@ use super::join::Operand;
 use super::nodes::{Expression, expression_list, items, list_of};
 use super::scan::Table;
 use super::step::StepKind;
-use super::{cost, range_entry};
+use super::{cost, range_entry, with_relation};
 use crate::compat;
 
 /// A relation of which at least a part can be computed natively.
@@ -170,12 +170,8 @@ pub unsafe fn postgres_rows(
     // SAFETY: by the caller's promise; the planner holds a lock on each table.
     unsafe {
         let (cheapest, entry) = ((*rel).cheapest_total_path, range_entry(root, rel));
-        let is_heap = || {
-            let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
-            let is_heap = (*relation).rd_tableam == pg_sys::GetHeapamTableAmRoutine();
-            pg_sys::table_close(relation, pg_sys::NoLock as _);
-            is_heap
-        };
+        let is_heap =
+            || with_relation(entry.relid, |table| (*table).rd_tableam == pg_sys::GetHeapamTableAmRoutine());
         let is_plain_table =
             entry.rtekind == pg_sys::RTEKind::RTE_RELATION && !entry.inh && entry.tablesample.is_null();
         let stands_alone = (*rel).lateral_relids.is_null() && !pg_sys::is_dummy_rel(rel);

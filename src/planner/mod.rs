@@ -157,3 +157,15 @@ unsafe fn range_entry<'a>(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> &'a p
     // SAFETY: by the caller's promise.
     unsafe { &**(*root).simple_rte_array.add((*rel).relid as usize) }
 }
+
+/// # Safety
+/// The relation is locked, as all of a query's are while it is planned.
+unsafe fn with_relation<R>(oid: pg_sys::Oid, read: impl FnOnce(pg_sys::Relation) -> R) -> R {
+    // SAFETY: by the caller's promise. After an error, the transaction's end closes it.
+    unsafe {
+        let relation = pg_sys::relation_open(oid, pg_sys::NoLock as _);
+        let result = read(relation);
+        pg_sys::relation_close(relation, pg_sys::NoLock as _);
+        result
+    }
+}

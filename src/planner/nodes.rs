@@ -301,6 +301,16 @@ impl Expression {
         unsafe { walk(self.0, (&raw mut enter).cast()) };
     }
 
+    /// Whether `test` holds for it or for a part of it.
+    pub fn contains(self, mut test: impl FnMut(Self) -> bool) -> bool {
+        let mut is_found = false;
+        self.visit(&mut |part| {
+            is_found = is_found || test(part);
+            !is_found
+        });
+        is_found
+    }
+
     /// A copy in which each topmost node that `substitute` answers for is replaced by that answer.
     pub fn replace(self, mut substitute: &mut dyn FnMut(Self) -> Option<Self>) -> Self {
         #[pg_guard]

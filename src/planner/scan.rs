@@ -7,7 +7,7 @@ use super::join::native_equality;
 use super::nodes::{Expression, expression_list, items, list_of};
 use super::notes::{Notes, mark_native};
 use super::step::{Conditions, StepKind};
-use super::{cost, range_entry};
+use super::{cost, range_entry, with_relation};
 use crate::api::settings::ENABLE_QUAL_PUSHDOWN;
 use crate::files::fdw;
 use crate::storage;
@@ -54,9 +54,8 @@ impl Table {
             {
                 return None;
             }
-            let relation = pg_sys::table_open(entry.relid, pg_sys::NoLock as _);
-            let is_columnar = storage::is_columnar(relation) || fdw::is_scannable(root, rel);
-            pg_sys::table_close(relation, pg_sys::NoLock as _);
+            let is_columnar = with_relation(entry.relid, |table| storage::is_columnar(table))
+                || fdw::is_scannable(root, rel);
             if is_columnar && !Notes::of(rel).has_conditions && ENABLE_QUAL_PUSHDOWN.get() {
                 let is_native =
                     |&info: &*mut RestrictInfo| Expression::new((*info).clause).obstacle().is_none();

@@ -9,6 +9,7 @@ use crate::compat;
 use crate::planner::cost;
 use crate::planner::expr::can_join;
 use crate::planner::nodes::{Expression, is_subset, items, new_node};
+use crate::planner::subquery::is_harmless;
 
 #[derive(Clone, Copy)]
 pub struct Key {
@@ -50,22 +51,29 @@ impl Clauses {
                     compat::join::GATES_CUSTOM_JOINS.then_some(())?;
                 } else if !is_filter && let Some(key) = key(pair, info) {
                     clauses.keys.push(key);
-                } else if !is_filter && let Some(keys) = null_safe_keys(pair, info) {
-                    clauses.keys.extend(keys);
                 } else {
-                    others.push((&*info, is_filter));
+                    others.push((info, is_filter));
                 }
             }
+            // PostgreSQL evaluates these only for pairs whose other keys match, but a key is computed for all rows.
+            others.retain(|&(info, is_filter)| {
+                let may_be_key =
+                    !is_filter && (clauses.keys.is_empty() || is_harmless(Expression::new((*info).clause)));
+                let keys = may_be_key.then(|| null_safe_keys(pair, info)).flatten();
+                clauses.keys.extend(keys.into_iter().flatten());
+                keys.is_none()
+            });
             if let (JoinKind::Anti(_), true) = (kind, clauses.keys.is_empty())
-                && let [(info, _)] = others.iter().filter(|(_, is_filter)| !is_filter).collect::<Vec<_>>()[..]
-                && let Some(key) = not_in_key(pair, info)
+                && let [&(info, _)] =
+                    others.iter().filter(|(_, is_filter)| !is_filter).collect::<Vec<_>>()[..]
+                && let Some(key) = not_in_key(pair, &*info)
             {
                 (clauses.keys, clauses.is_not_in) = (vec![key], true);
                 others.retain(|&(_, is_filter)| is_filter);
             }
 
             let mut others: Vec<_> =
-                others.into_iter().map(|(info, is_filter)| (rank(info), info, is_filter)).collect();
+                others.into_iter().map(|(info, is_filter)| (rank(&*info), &*info, is_filter)).collect();
             others.sort_by(|left, right| left.0.0.cmp(&right.0.0).then(left.0.1.total_cmp(&right.0.1)));
             for ((_, cost), info, is_filter) in others {
                 let clause = Expression::new(info.clause);

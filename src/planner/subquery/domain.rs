@@ -115,7 +115,9 @@ fn table_of(column: Expression) -> i64 {
 /// Whether a condition has columns of that level, all of `table`, and is NULL if any is.
 fn is_strict_over(condition: Expression, level: u32, table: i64) -> bool {
     let columns = columns(condition, level);
+    // Older releases of PostgreSQL overlook that `NULL <> ALL ('{}')` is true.
     !columns.is_empty()
+        && !condition.contains(|part| part.tag() == pg_sys::NodeTag::T_ScalarArrayOpExpr)
         && columns.iter().all(|&column| table_of(column) == table)
         // SAFETY: it is an expression.
         && !unsafe { pg_sys::contain_nonstrict_functions(condition.as_ptr()) }

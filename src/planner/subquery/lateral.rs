@@ -60,17 +60,16 @@ impl Rewriter {
             let groups = self.groups(entry.subquery, Some(results))?;
 
             let left = pg_sys::makeFromExpr(list_of(before.iter().copied()), null_mut());
-            let (mut available, mut has_keys) = (Vec::new(), true);
+            let mut available = Vec::new();
             Expression::new(left).visit(&mut |part| {
                 available.extend(range_index(part));
                 true
             });
-            groups.equalities().visit(&mut |part| {
-                let outer = part.cast::<pg_sys::Var>().filter(|var| var.varlevelsup == 1);
-                has_keys &= outer.is_none_or(|var| available.contains(&relation_number(var)));
-                has_keys
-            });
-            has_keys.then_some(())?;
+            let is_missing =
+                |var: &pg_sys::Var| var.varlevelsup == 1 && !available.contains(&relation_number(var));
+            if groups.equalities().contains(|part| part.cast().is_some_and(is_missing)) {
+                return None;
+            }
 
             let (join, results) = groups.join(query, left.cast(), false);
             let names = empty_query();

@@ -19,10 +19,12 @@ mod outer;
 mod safety;
 mod single_row;
 
+use foldhash::HashMap;
 use pgrx::pg_sys::{self, BoolExprType, CmdType, NodeTag, PlannedStmt, Query, RTEKind, SubLinkType};
 
-use super::cost;
+pub use self::safety::is_harmless;
 use super::nodes::{Expression, allocated, expression_list, items, new_node};
+use super::{cost, with_relation};
 use crate::api::settings::{ENABLE_CUSTOM_SCAN, ENABLE_VECTORIZATION};
 use crate::compat::join::{Planner, grouping_keys};
 use crate::storage;
@@ -59,6 +61,8 @@ struct Rewriter {
     /// Whether the query as it was written may have the better plan.
     is_in_doubt: bool,
     is_cursor: bool,
+    /// Whether each common table expression that has been looked at never fails.
+    safe_ctes: HashMap<*mut Query, bool>,
     /// Whether the expression in hand may be one that a condition keeps from being evaluated.
     is_guarded: bool,
     /// Whether the expression in hand is a condition of WHERE that cannot fail.
@@ -94,11 +98,7 @@ impl Rewriter {
             {
                 let tree = (*query).jointree;
                 self.join_laterals(tree.cast());
-                let conditions: Vec<_> = conjuncts(Expression::new((*tree).quals))
-                    .into_iter()
-                    .map(|part| self.condition(part))
-                    .collect();
-                (*tree).quals = conjunction(&conditions).as_ptr();
+                (*tree).quals = self.conditions(Expression::new((*tree).quals)).as_ptr();
                 self.results(query);
             }
             self.queries.pop();
@@ -112,9 +112,13 @@ impl Rewriter {
     /// `cte` is of the query in hand.
     unsafe fn inline(&mut self, cte: &mut pg_sys::CommonTableExpr) {
         let query = cte.ctequery.cast::<Query>();
-        // SAFETY: by the caller's promise.
-        let is_cheap =
-            || unsafe { !is_grouped(&*query) && has_no_later_steps(&*query) && reads_columnar_table(query) };
+        // SAFETY: by the caller's promise. Each one in a chain of them would double the size of the plan.
+        let is_cheap = || unsafe {
+            !is_grouped(&*query)
+                && has_no_later_steps(&*query)
+                && !any_entry(query, &|entry| entry.rtekind == RTEKind::RTE_CTE)
+                && reads_columnar_table(query)
+        };
         if cte.cterefcount > 1
             && cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeDefault
             && is_cheap()
@@ -124,6 +128,32 @@ impl Rewriter {
             cte.ctematerialized = pg_sys::CTEMaterialize::CTEMaterializeNever;
             self.is_in_doubt = true;
         }
+    }
+
+    /// Rewrites a WHERE clause.
+    fn conditions(&mut self, clause: Expression) -> Expression {
+        let has = |condition: Expression, tag| condition.contains(|part| part.tag() == tag);
+        let mut conditions = conjuncts(clause);
+        // If one like `$1 <> 0` is false, PostgreSQL does not even simplify the others.
+        self.is_guarded = conditions.iter().any(|&part| {
+            has(part, NodeTag::T_Param) && !has(part, NodeTag::T_Var) && !has(part, NodeTag::T_SubLink)
+        });
+        let mut guards = Vec::new();
+        for condition in conditions.iter_mut().filter(|condition| has(**condition, NodeTag::T_SubLink)) {
+            let may_fail = !self.is_harmless(with_results(*condition));
+            *condition = self.condition(*condition);
+            if has(*condition, NodeTag::T_SubLink) || condition.is_volatile() {
+                continue;
+            }
+            // Joins run in any order, but `(SELECT ...) > 0 AND 1 / (SELECT ...) > 0` must not fail.
+            let joined = *condition;
+            if may_fail && !guards.is_empty() {
+                *condition = joined.only_if(conjunction(&guards));
+            }
+            guards.push(joined);
+        }
+        self.is_guarded = false;
+        conjunction(&conditions)
     }
 
     /// Rewrites one of the conditions of WHERE.
@@ -169,10 +199,8 @@ impl Rewriter {
     /// Rewrites an expression that is evaluated for each row of the query's joins.
     fn value(&mut self, value: Expression) -> Expression {
         let was_guarded = self.is_guarded;
-        value.visit(&mut |part| {
-            self.is_guarded |=
-                matches!(part.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr);
-            true
+        self.is_guarded |= value.contains(|part| {
+            matches!(part.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr)
         });
         let value = value.replace(&mut |part| {
             if part.tag() != NodeTag::T_CaseWhen {
@@ -203,9 +231,8 @@ impl Rewriter {
                 (*query).targetList = self.value(Expression::new(targets)).as_ptr();
                 return;
             }
-            let shared_keys = items((*query).rtable).iter().find_map(|&entry| grouping_keys(&*entry));
             let mut keys = Vec::new();
-            if let Some(list) = shared_keys {
+            if let Some(list) = shared_keys(&*query) {
                 for (index, key) in Expression::all(list).to_vec().into_iter().enumerate() {
                     (*(*list).elements.add(index)).ptr_value = self.value(key).as_ptr();
                 }
@@ -309,11 +336,18 @@ fn conjunction(conditions: &[Expression]) -> Expression {
     }
 }
 
-/// The query's own expressions, without those of its range table.
+/// The keys of GROUP BY, where the range table holds them.
+fn shared_keys(query: &Query) -> Option<*mut pg_sys::List> {
+    // SAFETY: a range table is a list of its entries.
+    unsafe { items(query.rtable).iter().find_map(|&entry| grouping_keys(&*entry)) }
+}
+
+/// The query's own expressions, without those of the relations that it reads.
 fn expressions(query: &Query) -> Expression {
     let nodes = [
         query.targetList.cast(),
         query.jointree.cast(),
+        shared_keys(query).unwrap_or_default().cast(),
         query.havingQual,
         query.limitCount,
         query.limitOffset,
@@ -359,6 +393,18 @@ unsafe fn has_subqueries(query: *mut Query) -> bool {
     }
 }
 
+/// Whether `test` holds for an entry of the range table of the query, or of one within it.
+///
+/// # Safety
+/// `query` is valid.
+unsafe fn any_entry(query: *mut Query, test: &dyn Fn(&pg_sys::RangeTblEntry) -> bool) -> bool {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        items((*query).rtable).iter().any(|&entry| test(&*entry))
+            || nested_queries(query).into_iter().any(|nested| any_entry(nested, test))
+    }
+}
+
 /// Whether `test` holds for a table that the query or one within it names.
 ///
 /// # Safety
@@ -366,16 +412,7 @@ unsafe fn has_subqueries(query: *mut Query) -> bool {
 unsafe fn any_table(query: *mut Query, test: &dyn Fn(pg_sys::Relation) -> bool) -> bool {
     // SAFETY: by the caller's promise.
     unsafe {
-        let passes = |&entry: &*mut pg_sys::RangeTblEntry| {
-            (*entry).rtekind == RTEKind::RTE_RELATION && {
-                let relation = pg_sys::relation_open((*entry).relid, pg_sys::NoLock as _);
-                let passes = test(relation);
-                pg_sys::relation_close(relation, pg_sys::NoLock as _);
-                passes
-            }
-        };
-        items((*query).rtable).iter().any(passes)
-            || nested_queries(query).into_iter().any(|nested| any_table(nested, test))
+        any_entry(query, &|entry| entry.rtekind == RTEKind::RTE_RELATION && with_relation(entry.relid, test))
     }
 }
 

@@ -15,7 +15,8 @@ impl Rewriter {
         // SAFETY: by the caller's promise.
         unsafe {
             let entries = items::<RangeTblEntry>(query.rtable);
-            let has_own_order = !query.sortClause.is_null() && !is_grouped(query);
+            // Aggregates and window functions see the rows before they are sorted.
+            let has_own_order = !query.sortClause.is_null() && !is_grouped(query) && !query.hasWindowFuncs;
             if !has_own_order && self.has_ordered_source(query) {
                 return false;
             }
@@ -23,7 +24,7 @@ impl Rewriter {
                 return true;
             }
             // `WHERE CURRENT OF` needs a plain scan.
-            if self.is_cursor && self.queries.len() == 1 && only_source(query).is_some() {
+            if self.is_cursor && self.queries.iter().all(|&query| only_source(&*query).is_some()) {
                 return false;
             }
             let may_stop_early = self.is_cursor

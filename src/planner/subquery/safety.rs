@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, SubLinkType};
 use super::{Rewriter, expressions};
 use crate::planner::expr::logical_type;
 use crate::planner::nodes::{Expression, items};
+use crate::planner::with_relation;
 
 /// Built-in functions that are not marked leakproof, but take any values short of `numeric`'s 131,072 digits.
 const TOTAL_FUNCTIONS: [&str; 14] = [
@@ -36,6 +37,11 @@ const PATTERN_MATCHES: [&str; 4] = ["~~", "!~~", "~~*", "!~~*"];
 const EXTREMES: [&str; 5] = ["min", "max", "bool_and", "bool_or", "every"];
 const EXACT_SUMS: [&str; 8] =
     ["sum", "avg", "variance", "var_pop", "var_samp", "stddev", "stddev_pop", "stddev_samp"];
+
+/// Whether an expression without subqueries can be evaluated for any row.
+pub fn is_harmless(expression: Expression) -> bool {
+    Rewriter::default().is_harmless(expression)
+}
 
 impl Rewriter {
     /// # Safety
@@ -71,18 +77,31 @@ impl Rewriter {
                     }
                     RTEKind::RTE_JOIN => self.is_harmless(Expression::new(entry.joinaliasvars)),
                     RTEKind::RTE_SUBQUERY => self.never_fails(entry.subquery),
-                    RTEKind::RTE_CTE => self.find_cte(entry).is_some_and(|(cte, depth)| {
-                        let query = cte.ctequery.cast::<Query>();
-                        let mut at_its_level =
-                            Self { queries: self.queries[..depth].to_vec(), ..Self::default() };
-                        !cte.cterecursive
-                            && (*query).commandType == pg_sys::CmdType::CMD_SELECT
-                            && at_its_level.never_fails(query)
-                    }),
-                    _ => crate::compat::join::grouping_keys(entry)
-                        .is_some_and(|keys| self.is_harmless(Expression::new(keys))),
+                    RTEKind::RTE_CTE => {
+                        self.find_cte(entry).is_some_and(|(cte, depth)| self.is_safe_cte(cte, depth))
+                    }
+                    _ => crate::compat::join::grouping_keys(entry).is_some(),
                 }
         }
+    }
+
+    /// Remembers its answers, since a chain of them can name one exponentially often.
+    ///
+    /// # Safety
+    /// The arguments are what [`Self::find_cte`] returned.
+    unsafe fn is_safe_cte(&mut self, cte: &pg_sys::CommonTableExpr, depth: usize) -> bool {
+        let query = cte.ctequery.cast::<Query>();
+        if let Some(&is_safe) = self.safe_ctes.get(&query) {
+            return is_safe;
+        }
+        let (deeper, was_guarded) = (self.queries.split_off(depth), std::mem::take(&mut self.is_guarded));
+        // SAFETY: by the caller's promise, it is nested directly in the last of the remaining queries.
+        let is_safe = !cte.cterecursive
+            && unsafe { (*query).commandType == pg_sys::CmdType::CMD_SELECT && self.never_fails(query) };
+        self.queries.extend(deeper);
+        self.is_guarded = was_guarded;
+        self.safe_ctes.insert(query, is_safe);
+        is_safe
     }
 
     /// The common table expression, and how many of `queries` it is nested in.
@@ -150,30 +169,24 @@ impl Rewriter {
 unsafe fn has_virtual_columns(table: Oid) -> bool {
     // SAFETY: by the caller's promise.
     unsafe {
-        let relation = pg_sys::relation_open(table, pg_sys::NoLock as _);
-        let attributes = crate::compat::storage::attributes((*relation).rd_att);
-        let has_any = attributes.iter().any(|attribute| attribute.attgenerated as u8 == b'v');
-        pg_sys::relation_close(relation, pg_sys::NoLock as _);
-        has_any
+        with_relation(table, |relation| {
+            let attributes = crate::compat::storage::attributes((*relation).rd_att);
+            attributes.iter().any(|attribute| attribute.attgenerated as u8 == b'v')
+        })
     }
 }
 
 /// Whether it is the same for all rows. If it fails, so does any plan that reaches it.
 fn is_constant(expression: Expression, allows_parameters: bool) -> bool {
-    let mut is_constant = true;
-    expression.visit(&mut |part| {
-        use NodeTag::*;
-        let is_variable_parameter = part
-            .cast::<pg_sys::Param>()
-            .is_some_and(|node| !allows_parameters || node.paramkind == pg_sys::ParamKind::PARAM_SUBLINK);
-        is_constant &= !is_variable_parameter
-            && !matches!(
-                part.tag(),
-                T_Var | T_Aggref | T_WindowFunc | T_GroupingFunc | T_SubLink | T_CaseTestExpr
-            );
-        is_constant
-    });
-    is_constant && expression.fusion_obstacle().is_none()
+    use NodeTag::*;
+    let varies = |part: Expression| match part.cast::<pg_sys::Param>() {
+        Some(parameter) => !allows_parameters || parameter.paramkind == pg_sys::ParamKind::PARAM_SUBLINK,
+        None => matches!(
+            part.tag(),
+            T_Var | T_Aggref | T_WindowFunc | T_GroupingFunc | T_SubLink | T_CaseTestExpr
+        ),
+    };
+    !expression.contains(varies) && expression.fusion_obstacle().is_none()
 }
 
 /// The name of one of PostgreSQL's own functions or operators.
