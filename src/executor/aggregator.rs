@@ -10,8 +10,8 @@ use pgcolumnar_format::row::take_value;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomScanState, NodeTag, TupleTableSlot};
 
+use super::context::in_context;
 use super::datum::DatumType;
-use super::node::in_context;
 use crate::compat;
 use crate::planner::nodes::{Expression, list_of, new_node};
 

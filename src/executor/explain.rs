@@ -10,7 +10,7 @@ use super::counters::Counters;
 use crate::compat;
 use crate::planner::aggregate_call::{AggregateCall, describe};
 use crate::planner::join::HashJoin;
-use crate::planner::nodes::{Expression, expression_list, items, list_of};
+use crate::planner::nodes::{Expression, items, list_of};
 use crate::planner::step::{Conditions, Grouping, Step, TopN};
 
 /// # Safety
@@ -155,11 +155,7 @@ impl Printer {
     }
 
     fn conjunction(&self, label: &CStr, conditions: &[Expression]) {
-        if !conditions.is_empty() {
-            // SAFETY: the conditions are expressions.
-            let all = unsafe { Expression::new(pg_sys::make_ands_explicit(expression_list(conditions))) };
-            self.list(label, [self.text(all)]);
-        }
+        self.list(label, Expression::conjunction(conditions).non_null().map(|all| self.text(all)));
     }
 
     fn property(&self, label: &CStr, value: &str) {

@@ -8,7 +8,8 @@ use pgcolumnar_engine::{Rows, prefetch};
 use pgcolumnar_format::{ColumnBuffer, Value};
 use pgrx::pg_sys::{self, Datum, HeapTupleHeaderData, ScanDirection, ScanState};
 
-use super::node::{in_context, report};
+use super::context::in_context;
+use super::error::report;
 use super::source::{has_room, push};
 use crate::compat;
 use crate::storage::values::{ColumnType, missing_value};

@@ -13,8 +13,8 @@ use pgcolumnar_engine::vector::{Bitmap, Entries, LogicalType, Scalar, Vector, fl
 use pgcolumnar_engine::{Batch, Options, Plan, Query, Rows, Scan};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 
+use super::error::report;
 use super::host::Host;
-use super::node::report;
 use super::source::{has_room, push};
 use crate::budget::Budget;
 

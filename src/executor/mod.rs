@@ -6,8 +6,10 @@
 mod aggregator;
 mod callbacks;
 pub mod collation;
+mod context;
 mod counters;
 pub mod datum;
+mod error;
 mod explain;
 pub mod fallback;
 mod fuse;
@@ -22,5 +24,5 @@ mod source;
 mod spill;
 
 pub use callbacks::create_state;
-pub use node::{in_context, new_context};
+pub use context::{in_context, new_context};
 pub use source::PlanRows;

@@ -2,18 +2,20 @@
 
 use std::ptr;
 
-use pgcolumnar_engine::{Error, Options, Query};
-use pgrx::pg_sys::panic::ErrorReport;
+use pgcolumnar_engine::{Options, Query};
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, CustomScanState, MemoryContext, ScanDirection, TupleTableSlot};
-use pgrx::{PgLogLevel, PgSqlErrorCode, function_name};
 
 use super::callbacks::{Shared, node_of};
+use super::context::{in_context, new_context};
 use super::counters::Counters;
+use super::error::{report, sqlstate};
 use super::fuse::{self, RowCount, Tally};
 use super::host::Host;
 use super::output::Output;
 use super::replay::{self, Replay};
 use super::row_mode::RowMode;
+use super::source::Source;
 use crate::api::settings;
 use crate::planner::step::StepKind;
 
@@ -113,7 +115,7 @@ impl Node {
             let batch = in_context(self.run_context, || run.query.next_batch(&mut run.host));
             run.host.pause();
             if batch.as_ref().is_err_and(|error| sqlstate(error) == PgSqlErrorCode::ERRCODE_DATA_CORRUPTED) {
-                run.host.sources.iter().for_each(super::source::Source::locate_damage);
+                run.host.sources.iter().for_each(Source::locate_damage);
             }
             match batch.unwrap_or_else(|error| report(error)) {
                 Some(batch) if batch.row_count == 0 => {}
@@ -163,7 +165,7 @@ impl Node {
         self.is_finished = true;
         let statistics = query.statistics().clone();
         drop(query);
-        let file_counts: Vec<_> = host.sources.iter().map(super::source::Source::file_counts).collect();
+        let file_counts: Vec<_> = host.sources.iter().map(Source::file_counts).collect();
         host.close();
         self.counters.add_run(&statistics);
         for tally in tallies {
@@ -242,49 +244,4 @@ impl Node {
         }
         self.shared = ptr::null();
     }
-}
-
-/// # Safety
-/// `parent` is a valid memory context.
-pub unsafe fn new_context(parent: MemoryContext, name: &'static std::ffi::CStr) -> MemoryContext {
-    let (first_block, largest_block) = (pg_sys::ALLOCSET_DEFAULT_INITSIZE, pg_sys::ALLOCSET_DEFAULT_MAXSIZE);
-    // SAFETY: by the caller's promise; the name is static.
-    unsafe {
-        pg_sys::AllocSetContextCreateInternal(parent, name.as_ptr(), 0, first_block as _, largest_block as _)
-    }
-}
-
-/// After an error, PostgreSQL's own recovery restores the context.
-#[inline]
-pub fn in_context<R>(context: MemoryContext, work: impl FnOnce() -> R) -> R {
-    // SAFETY: only assigns the backend thread's current context.
-    let previous = unsafe { pg_sys::MemoryContextSwitchTo(context) };
-    let result = work();
-    // SAFETY: as above.
-    unsafe { pg_sys::MemoryContextSwitchTo(previous) };
-    result
-}
-
-fn sqlstate(error: &Error) -> PgSqlErrorCode {
-    use pgcolumnar_engine::vector::EvalError;
-    match error {
-        Error::FloatOverflow | Error::NumericOverflow => PgSqlErrorCode::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
-        Error::IntervalOverflow => PgSqlErrorCode::ERRCODE_DATETIME_FIELD_OVERFLOW,
-        Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
-            PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
-        }
-        Error::Eval(EvalError::Damaged | EvalError::Format(_)) => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,
-        _ => PgSqlErrorCode::ERRCODE_INTERNAL_ERROR,
-    }
-}
-
-pub fn report(error: impl Into<Error>) -> ! {
-    let error = error.into();
-    if let Error::Foreign(cause) = &error
-        && let Some(cause) = cause.downcast_ref::<pgcolumnar_files::Error>()
-    {
-        crate::files::report(cause.clone());
-    }
-    ErrorReport::new(sqlstate(&error), error.to_string(), function_name!()).report(PgLogLevel::ERROR);
-    unreachable!("an error does not return")
 }

@@ -6,8 +6,9 @@ use pgcolumnar_engine::Batch;
 use pgcolumnar_engine::vector::{BATCH_ROWS, Bitmap};
 use pgrx::pg_sys::{self, CustomScanState, Datum, MemoryContext, TupleTableSlot};
 
+use super::context::{in_context, new_context};
 use super::datum::DatumType;
-use super::node::{in_context, new_context, report};
+use super::error::report;
 use super::source::{ROW_NUMBER, TABLE_OID};
 use crate::planner::nodes::Expression;
 use crate::{am, compat, storage};

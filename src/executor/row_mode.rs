@@ -7,7 +7,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, CustomScanState, ScanDirection, ScanState, TupleTableSlot};
 
 use super::callbacks::node_of;
-use super::node::in_context;
+use super::context::in_context;
 use crate::compat;
 use crate::planner::nodes::expression_list;
 use crate::planner::step::Conditions;

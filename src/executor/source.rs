@@ -8,9 +8,10 @@ use pgcolumnar_engine::{Piece, Rows, Stripe, StripeColumn};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 use pgrx::pg_sys::{self, PlanState, Relation};
 
+use super::context::in_context;
+use super::error::report;
 use super::heap::HeapRows;
 use super::kept::Matches;
-use super::node::{in_context, report};
 use crate::compat;
 use crate::files::fdw::{FileCounts, FileScan};
 use crate::storage::maintain::verify::verify_columns;

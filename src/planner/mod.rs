@@ -5,7 +5,6 @@
 //! be an input. The executor fuses adjacent steps into one plan of the engine.
 
 pub mod aggregate_call;
-mod construct;
 mod cost;
 pub mod expr;
 mod grouping;

@@ -16,9 +16,9 @@ use pgrx::pg_sys::{self, CustomScanState, NodeTag, PlanState};
 
 pub use self::tally::{RowCount, Tally};
 use super::callbacks::Shared;
+use super::context::in_context;
 use super::fallback::Fallback;
 use super::host::Host;
-use super::node::in_context;
 use super::source::{PlanRows, Source};
 use crate::compat;
 use crate::planner::expr::{Role, logical_type, translate};

@@ -194,10 +194,8 @@ unsafe fn null_safe_keys(pair: Pair, info: *mut RestrictInfo) -> Option<[Key; 2]
     // SAFETY: by the caller's promise. `DistinctExpr` is another name for `OpExpr`.
     unsafe {
         let clause = Expression::new((*info).clause);
-        let negation =
-            clause.cast::<pg_sys::BoolExpr>().filter(|node| node.boolop == pg_sys::BoolExprType::NOT_EXPR)?;
-        let test =
-            Expression::all(negation.args).first().filter(|test| test.tag() == NodeTag::T_DistinctExpr)?;
+        let negated = clause.operands(pg_sys::BoolExprType::NOT_EXPR)?;
+        let test = negated.first().filter(|test| test.tag() == NodeTag::T_DistinctExpr)?;
         let sides = native_sides(&*test.as_ptr())?;
         let sides =
             oriented(pair, sides, sides.map(|side| compat::join::tables_of(pair.root, side.as_ptr())))?;

@@ -4,13 +4,14 @@
 //! WHERE i.day < d.day AND d.day = o.day`. An outer row with a NULL finds no row of `d`, and would have found none
 //! of `i`.
 
-use pgrx::pg_sys::{self, CoercionForm, Query, RangeTblEntry};
+use pgrx::pg_sys::{self, NodeTag, Query, RangeTblEntry};
 
-use super::grouped::{Correlation, add_subquery, group_by, reference_to_last, targets};
-use super::{Rewriter, conjunction, conjuncts, copy, empty_query};
+use super::Rewriter;
+use super::grouped::Correlation;
+use super::query::{add_subquery, conditions, empty_query, group_by, reference_to_last, set_conditions};
 use crate::compat;
 use crate::planner::expr::can_group;
-use crate::planner::nodes::{Expression, items, list_of};
+use crate::planner::nodes::{Expression, copy, items, list_of, target_list};
 
 impl Rewriter {
     /// The subquery with only equalities for its correlation, if it has another that can be restated.
@@ -20,7 +21,7 @@ impl Rewriter {
     pub(super) unsafe fn correlate_by_equalities(&mut self, written: *mut Query) -> Option<*mut Query> {
         // SAFETY: by the caller's promise. Only copies are changed.
         unsafe {
-            let conditions = conjuncts(Expression::new((*(*written).jointree).quals));
+            let conditions = conditions(&*written);
             let others = conditions.iter().filter(|&&condition| Correlation::of(condition).is_none());
             let table =
                 table_of(*others.flat_map(|&condition| columns(condition, 1)).collect::<Vec<_>>().first()?);
@@ -46,8 +47,8 @@ impl Rewriter {
                 .zip(&outer_columns)
                 .map(|(&inner, &outer)| equality(inner, outer))
                 .collect();
+            set_conditions(&mut *subquery, &[kept, moved.collect(), equalities?].concat());
             let tree = (*subquery).jointree;
-            (*tree).quals = conjunction(&[kept, moved.collect(), equalities?].concat()).as_ptr();
             (*tree).fromlist = pg_sys::lappend((*tree).fromlist, reference.cast());
             Some(subquery)
         }
@@ -90,11 +91,11 @@ impl Rewriter {
                     )))
                 })
             };
-            let filters = conjuncts(Expression::new((*(*outer).jointree).quals)).into_iter();
+            let filters = conditions(&*outer).into_iter();
             let filters =
                 filters.filter(|&filter| is_strict_over(filter, 0, table) && self.is_harmless(filter));
-            (*domain.jointree).quals = conjunction(&filters.map(within).collect::<Vec<_>>()).as_ptr();
-            domain.targetList = targets(&outer_columns.iter().copied().map(within).collect::<Vec<_>>());
+            set_conditions(domain, &filters.map(within).collect::<Vec<_>>());
+            domain.targetList = target_list(&outer_columns.iter().copied().map(within).collect::<Vec<_>>());
             domain.groupClause = list_of(items(domain.targetList).iter().map(|&key| group_by(key)));
             Some(domain)
         }
@@ -117,7 +118,7 @@ fn is_strict_over(condition: Expression, level: u32, table: i64) -> bool {
     let columns = columns(condition, level);
     // Older releases of PostgreSQL overlook that `NULL <> ALL ('{}')` is true.
     !columns.is_empty()
-        && !condition.contains(|part| part.tag() == pg_sys::NodeTag::T_ScalarArrayOpExpr)
+        && !condition.has(NodeTag::T_ScalarArrayOpExpr)
         && columns.iter().all(|&column| table_of(column) == table)
         // SAFETY: it is an expression.
         && !unsafe { pg_sys::contain_nonstrict_functions(condition.as_ptr()) }
@@ -132,27 +133,9 @@ fn equality(left: Expression, right: Expression) -> Option<Expression> {
         (operator != pg_sys::InvalidOid && can_group(type_oid, operator, collation)).then_some(())?;
         let (mut input_type, mut same_type) = (type_oid, type_oid);
         pg_sys::op_input_types(operator, &mut input_type, &mut same_type);
-        let [left, right] = [left, right].map(|side| {
-            if input_type == type_oid || input_type == pg_sys::ANYENUMOID {
-                return side.as_ptr();
-            }
-            pg_sys::makeRelabelType(
-                side.as_ptr(),
-                input_type,
-                -1,
-                collation,
-                CoercionForm::COERCE_IMPLICIT_CAST,
-            )
-            .cast()
-        });
-        Some(Expression::new(pg_sys::make_opclause(
-            operator,
-            pg_sys::BOOLOID,
-            false,
-            left,
-            right,
-            pg_sys::InvalidOid,
-            collation,
-        )))
+        let is_taken = input_type == type_oid || input_type == pg_sys::ANYENUMOID;
+        let [left, right] =
+            [left, right].map(|side| if is_taken { side } else { side.relabelled(input_type, -1) });
+        Some(left.compared(operator, right))
     }
 }

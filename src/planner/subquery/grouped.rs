@@ -4,13 +4,15 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, NodeTag, Query, SubLink, SubLinkType};
 
-use super::{
-    Rewriter, any_table, conjunction, conjuncts, copy, has_no_later_steps, is_correlated, is_grouped,
+use super::Rewriter;
+use super::query::{
+    add_subquery, any_table, conditions, group_by, has_no_later_steps, is_correlated, is_grouped,
+    is_one_group, set_conditions,
 };
 use crate::compat;
 use crate::planner::expr::can_join;
 use crate::planner::join::native_equality;
-use crate::planner::nodes::{Expression, items, list_of, new_node};
+use crate::planner::nodes::{Expression, copy, items, list_of, new_node, target_list};
 
 /// An equality between a value of the outer row and one of the subquery's.
 pub struct Correlation {
@@ -89,11 +91,6 @@ fn aggregates_of(result: Expression) -> Option<Vec<Expression>> {
     is_movable.then_some(aggregates)
 }
 
-pub fn is_one_group(query: &Query) -> bool {
-    query.hasAggs
-        && [query.groupClause, query.groupingSets, query.havingQual.cast()].iter().all(|part| part.is_null())
-}
-
 /// A correlated subquery, restated to give its result for all outer rows at once.
 pub struct Groups {
     /// Returns the inner sides of the keys, then the aggregates.
@@ -139,18 +136,18 @@ impl Rewriter {
                 result.map_or(Some(Vec::new()), aggregates_of).filter(|_| has_no_later_steps(&*written))?;
             let restated = self.correlate_by_equalities(written);
             let written = restated.unwrap_or(written);
-            let (mut keys, mut conditions) = (Vec::new(), Vec::new());
-            for condition in conjuncts(Expression::new((*(*written).jointree).quals)) {
+            let (mut keys, mut filters) = (Vec::new(), Vec::new());
+            for condition in conditions(&*written) {
                 match Correlation::of(condition) {
                     Some(key) => keys.push(key),
-                    None => conditions.push(condition),
+                    None => filters.push(condition),
                 }
             }
             let columns: Vec<_> =
                 keys.iter().map(|key| key.inner).chain(aggregates.iter().copied()).collect();
             let (query, key_count) = (copy(written), keys.len());
-            ((*query).targetList, (*query).hasAggs) = (targets(&columns), !aggregates.is_empty());
-            (*(*query).jointree).quals = conjunction(&conditions).as_ptr();
+            ((*query).targetList, (*query).hasAggs) = (target_list(&columns), !aggregates.is_empty());
+            set_conditions(&mut *query, &filters);
             let groups = Groups { query, keys, aggregates, result };
             if key_count == 0
                 || is_correlated(query)
@@ -204,71 +201,6 @@ impl Groups {
     }
 }
 
-pub fn targets(expressions: &[Expression]) -> *mut pg_sys::List {
-    list_of(expressions.iter().zip(1..).map(|(expression, number)| {
-        let name = std::ffi::CString::new(format!("column{number}")).unwrap_or_default();
-        // SAFETY: the entry owns copies of the expression and the name.
-        unsafe {
-            pg_sys::makeTargetEntry(copy(expression.as_ptr()), number, pg_sys::pstrdup(name.as_ptr()), false)
-        }
-    }))
-}
-
-/// # Safety
-/// `target` has a type that can be hashed.
-pub unsafe fn group_by(target: *mut pg_sys::TargetEntry) -> *mut pg_sys::SortGroupClause {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let clause: &mut pg_sys::SortGroupClause = new_node(NodeTag::T_SortGroupClause);
-        (*target).ressortgroupref = (*target).resno as _;
-        clause.tleSortGroupRef = (*target).ressortgroupref;
-        let type_oid = Expression::new((*target).expr).type_oid();
-        let (less, equal) = (&raw mut clause.sortop, &raw mut clause.eqop);
-        pg_sys::get_sort_group_operators(
-            type_oid,
-            false,
-            true,
-            false,
-            less,
-            equal,
-            null_mut(),
-            &mut clause.hashable,
-        );
-        clause
-    }
-}
-
-pub fn reference_to_last(query: &Query) -> *mut pg_sys::RangeTblRef {
-    // SAFETY: the tag is that of the type, and a query's range table is a list.
-    unsafe {
-        let reference: &mut pg_sys::RangeTblRef = new_node(NodeTag::T_RangeTblRef);
-        reference.rtindex = items::<pg_sys::RangeTblEntry>(query.rtable).len() as _;
-        reference
-    }
-}
-
-/// Adds `subquery` to the range table of `query`. Returns a reference to it, and its columns.
-///
-/// # Safety
-/// Both are valid, and `subquery` reads no column of `query`.
-pub unsafe fn add_subquery(
-    query: *mut Query,
-    subquery: *mut Query,
-) -> (*mut pg_sys::RangeTblRef, Vec<Expression>) {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let (state, alias) =
-            (pg_sys::make_parsestate(null_mut()), pg_sys::makeAlias(c"subquery".as_ptr(), null_mut()));
-        let entry = (*pg_sys::addRangeTableEntryForSubquery(state, subquery, alias, false, false)).p_rte;
-        (*query).rtable = pg_sys::lappend((*query).rtable, entry.cast());
-        let reference = reference_to_last(&*query);
-        let column =
-            |&target| Expression::new(pg_sys::makeVarFromTargetEntry((*reference).rtindex as _, target));
-        let columns = items::<pg_sys::TargetEntry>((*subquery).targetList).iter().map(column).collect();
-        (reference, columns)
-    }
-}
-
 /// Joins `left` with `groups`. Returns the join, and their columns as seen above it.
 ///
 /// # Safety
@@ -292,7 +224,7 @@ unsafe fn left_join(
         let join: &mut pg_sys::JoinExpr = new_node(NodeTag::T_JoinExpr);
         (join.jointype, join.rtindex) = (entry.jointype, (*(*query).rtable).length);
         (join.larg, join.rarg) = (left, reference.cast());
-        join.quals = conjunction(&equalities).as_ptr();
+        join.quals = Expression::conjunction(&equalities).as_ptr();
         let above = |column: &Expression| {
             Expression::new(compat::join::mark_nullable(
                 copy(column.as_ptr()),

@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Node, NodeTag, RangeTblEntry};
 
-use super::grouped::is_one_group;
-use super::{Rewriter, empty_query};
+use super::Rewriter;
+use super::query::{empty_query, is_one_group};
 use crate::compat::join::relation_number;
-use crate::planner::nodes::{Expression, items, list_of};
+use crate::planner::nodes::{Expression, copy, items, list_of};
 
 pub fn is_lateral_aggregate(entry: &RangeTblEntry) -> bool {
     // SAFETY: a subquery's entry has one.
@@ -73,7 +73,7 @@ impl Rewriter {
 
             let (join, results) = groups.join(query, left.cast(), false);
             let names = empty_query();
-            names.targetList = super::copy(results.as_ptr());
+            names.targetList = copy(results.as_ptr());
             pg_sys::IncrementVarSublevelsUp(names.targetList.cast(), 1, 0);
             entry.subquery = names;
             Some(join)

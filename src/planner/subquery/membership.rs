@@ -2,30 +2,20 @@
 
 use pgrx::pg_sys::{self, BoolExprType, NodeTag, Query, SubLink, SubLinkType};
 
-use super::grouped::add_subquery;
-use super::{
-    Rewriter, boolean, conjunction, conjuncts, copy, empty_query, has_no_later_steps, is_correlated,
-    is_grouped,
+use super::Rewriter;
+use super::query::{
+    add_subquery, conditions, empty_query, has_no_later_steps, is_correlated, is_grouped, set_conditions,
 };
 use crate::planner::join::native_equality;
-use crate::planner::nodes::{Expression, list_of, new_node};
+use crate::planner::nodes::{Expression, copy, list_of, new_node};
 
 impl Rewriter {
     /// `x NOT IN (SELECT y ...)` is true exactly when `x = y` is false for every row.
     pub(super) fn not_in(&mut self, link: &SubLink) -> Option<Expression> {
-        let is_not_false = |equality: Expression| {
-            // SAFETY: the node is a complete expression.
-            unsafe {
-                let test: &mut pg_sys::BooleanTest = new_node(NodeTag::T_BooleanTest);
-                (test.arg, test.booltesttype, test.location) =
-                    (equality.as_ptr(), pg_sys::BoolTestType::IS_NOT_FALSE, -1);
-                Expression::new(test)
-            }
-        };
-        let exists = self.as_exists(link, is_not_false)?;
+        let exists = self.as_exists(link, Expression::not_false_test)?;
         // PostgreSQL's own joins could only loop over that condition.
         self.is_in_doubt = true;
-        Some(boolean(BoolExprType::NOT_EXPR, &[exists]))
+        Some(Expression::boolean(BoolExprType::NOT_EXPR, &[exists]))
     }
 
     /// `x <> ALL (...)` is another way to write `NOT IN`.
@@ -73,9 +63,8 @@ impl Rewriter {
                 let parameter = part.cast::<pg_sys::Param>()?;
                 (parameter.paramkind == pg_sys::ParamKind::PARAM_SUBLINK).then_some(column)
             });
-            let tree = (*subquery).jointree;
-            let conditions = [conjuncts(Expression::new((*tree).quals)), vec![wrap(equality)]].concat();
-            (*tree).quals = conjunction(&conditions).as_ptr();
+            let conditions = [conditions(&*subquery), vec![wrap(equality)]].concat();
+            set_conditions(&mut *subquery, &conditions);
             (*subquery).targetList = std::ptr::null_mut();
 
             let exists: &mut SubLink = new_node(NodeTag::T_SubLink);

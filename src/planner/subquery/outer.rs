@@ -5,7 +5,9 @@
 
 use pgrx::pg_sys::{self, Query, RTEKind, RangeTblEntry};
 
-use super::{Rewriter, is_grouped, with_results};
+use super::Rewriter;
+use super::query::is_grouped;
+use super::safety::with_results;
 use crate::planner::nodes::{Expression, items};
 
 impl Rewriter {

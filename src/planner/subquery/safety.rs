@@ -6,7 +6,8 @@ use pgcolumnar_engine::vector::LogicalType;
 use pgrx::FromDatum;
 use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, SubLinkType};
 
-use super::{Rewriter, expressions};
+use super::Rewriter;
+use super::query::expressions;
 use crate::planner::expr::logical_type;
 use crate::planner::nodes::{Expression, items};
 use crate::planner::with_relation;
@@ -160,6 +161,16 @@ impl Rewriter {
         });
         is_harmless
     }
+}
+
+/// With what each scalar subquery computes in its place, to tell whether that can fail.
+pub fn with_results(condition: Expression) -> Expression {
+    condition.replace(&mut |part| {
+        let link =
+            part.cast::<pg_sys::SubLink>().filter(|link| link.subLinkType == SubLinkType::EXPR_SUBLINK)?;
+        // SAFETY: a link has a query.
+        unsafe { Expression::of_targets((*link.subselect.cast::<Query>()).targetList) }.first().copied()
+    })
 }
 
 /// The planner replaces them by their expressions only later.

@@ -9,9 +9,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, BoolExprType, CoercionForm, NodeTag, Oid};
 use pgrx::{PgSqlErrorCode, pg_extern};
 
-use super::boolean;
-use super::grouped::targets;
-use crate::planner::nodes::{Expression, expression_list, new_node};
+use crate::planner::nodes::{Expression, expression_list, new_node, target_list};
 use crate::storage::table::fail;
 
 /// Their OIDs never change, but have no names in the headers.
@@ -39,51 +37,35 @@ pub fn as_aggregate(result: Expression) -> Option<Expression> {
     });
     let count = aggregate(function(c"pg_catalog", c"count", &[])?, pg_sys::INT8OID, &[]);
     let check = function(c"pgcolumnar", c"is_single_row", &[pg_sys::INT8OID]).filter(|_| is_complete)?;
-    // SAFETY: the nodes are complete expressions.
-    unsafe {
-        let (none, bool) = (pg_sys::InvalidOid, pg_sys::BOOLOID);
-        let against_one = |operator: u32| {
-            let one = Expression::bigint(1).as_ptr();
-            Expression::new(pg_sys::make_opclause(
-                operator.into(),
-                bool,
-                false,
-                count.as_ptr(),
-                one,
-                none,
-                none,
-            ))
-        };
-        let form = CoercionForm::COERCE_EXPLICIT_CALL;
-        let check =
-            Expression::new(pg_sys::makeFuncExpr(check, bool, expression_list(&[count]), none, none, form));
-        let failure = boolean(BoolExprType::AND_EXPR, &[against_one(INT8_GREATER), check]);
-        Some(value.only_if(boolean(BoolExprType::OR_EXPR, &[against_one(INT8_EQUAL), failure])))
-    }
+    let (none, form) = (Oid::INVALID, CoercionForm::COERCE_EXPLICIT_CALL);
+    // SAFETY: the function takes a `bigint` and returns `boolean`.
+    let check = unsafe {
+        Expression::new(pg_sys::makeFuncExpr(
+            check,
+            pg_sys::BOOLOID,
+            expression_list(&[count]),
+            none,
+            none,
+            form,
+        ))
+    };
+    let against_one = |operator: u32| count.compared(operator.into(), Expression::bigint(1));
+    let failure = Expression::conjunction(&[against_one(INT8_GREATER), check]);
+    Some(value.only_if(Expression::boolean(BoolExprType::OR_EXPR, &[against_one(INT8_EQUAL), failure])))
 }
 
 /// The value of a column in a group of one row.
 fn only_value(column: Expression) -> Option<Expression> {
     // SAFETY: the column's type exists, and each relabelling is between types that are stored alike.
     unsafe {
-        let relabelled = |value: Expression, type_oid, typmod| {
-            let form = CoercionForm::COERCE_IMPLICIT_CAST;
-            Expression::new(pg_sys::makeRelabelType(
-                value.as_ptr(),
-                type_oid,
-                typmod,
-                column.collation(),
-                form,
-            ))
-        };
         let (name, type_oid) = match pg_sys::getBaseType(column.type_oid()) {
             pg_sys::BOOLOID => (c"bool_and", pg_sys::BOOLOID),
             pg_sys::VARCHAROID => (c"min", pg_sys::TEXTOID),
             type_oid => (c"min", type_oid),
         };
-        let argument = if type_oid == column.type_oid() { column } else { relabelled(column, type_oid, -1) };
+        let argument = if type_oid == column.type_oid() { column } else { column.relabelled(type_oid, -1) };
         let least = aggregate(function(c"pg_catalog", name, &[type_oid])?, type_oid, &[argument]);
-        Some(relabelled(least, column.type_oid(), column.typmod()))
+        Some(least.relabelled(column.type_oid(), column.typmod()))
     }
 }
 
@@ -93,7 +75,7 @@ fn aggregate(function: Oid, result_type: Oid, arguments: &[Expression]) -> Expre
         let call: &mut pg_sys::Aggref = new_node(NodeTag::T_Aggref);
         (call.aggfnoid, call.aggtype, call.location) = (function, result_type, -1);
         (call.args, call.aggstar, call.aggkind) =
-            (targets(arguments), arguments.is_empty(), pg_sys::AGGKIND_NORMAL as _);
+            (target_list(arguments), arguments.is_empty(), pg_sys::AGGKIND_NORMAL as _);
         if let Some(argument) = arguments.first() {
             (call.aggcollid, call.inputcollid) = (argument.collation(), argument.collation());
             call.aggargtypes = pg_sys::lappend_oid(null_mut(), argument.type_oid());

@@ -1,99 +1,13 @@
-//! PostgreSQL's lists and expression trees.
-//!
-//! Nodes live in the memory context of the plan that is being made or run, and nothing here outlives it.
+//! Reads, walks and copies expression trees.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, List, Node, NodeTag, Oid};
+use pgrx::pg_sys::{self, BoolExprType, List, Node, NodeTag, Oid};
 
+use super::{expression_list, items};
 use crate::compat;
-
-/// The elements of a list of pointers.
-///
-/// # Safety
-/// `list` is NIL or a list of `T`, which does not change while the slice is in use.
-pub unsafe fn items<'a, T>(list: *const List) -> &'a [*mut T] {
-    // SAFETY: a cell is a union as large as its pointer member.
-    unsafe {
-        list.as_ref()
-            .map_or(&[], |list| std::slice::from_raw_parts(list.elements.cast(), list.length as usize))
-    }
-}
-
-/// # Safety
-/// `list` is NIL or a list of integers that are not negative.
-pub unsafe fn integers(list: *const List) -> Vec<usize> {
-    // SAFETY: each index is below the list's length.
-    unsafe {
-        let length = list.as_ref().map_or(0, |list| list.length as usize);
-        (0..length).map(|index| (*(*list).elements.add(index)).int_value as usize).collect()
-    }
-}
-
-pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut List {
-    // SAFETY: the list is the one built so far, and appending does not read the element.
-    items.into_iter().fold(ptr::null_mut(), |list, item| unsafe { pg_sys::lappend(list, item.cast()) })
-}
-
-pub fn integer_list(items: &[usize]) -> *mut List {
-    // SAFETY: the list is the one built so far.
-    items.iter().fold(ptr::null_mut(), |list, &item| unsafe { pg_sys::lappend_int(list, item as i32) })
-}
-
-pub fn expression_list(expressions: &[Expression]) -> *mut List {
-    list_of(expressions.iter().map(|expression| expression.0))
-}
-
-/// # Safety
-/// `T` is the node type of `tag`, or starts with it, and is valid when zeroed.
-pub unsafe fn new_node<'a, T>(tag: NodeTag) -> &'a mut T {
-    // SAFETY: every node starts with its tag.
-    unsafe {
-        let node = pg_sys::palloc0(size_of::<T>());
-        (*node.cast::<Node>()).type_ = tag;
-        &mut *node.cast()
-    }
-}
-
-/// Moves a value into the current memory context, which never drops it.
-pub fn allocated<T: Copy>(value: T) -> &'static mut T {
-    // SAFETY: the memory is fresh, and aligned for any of PostgreSQL's types.
-    unsafe {
-        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
-        place.write(value);
-        &mut *place
-    }
-}
-
-/// # Safety
-/// `set` is valid or null, and does not change while the slice is in use.
-unsafe fn words<'a>(set: *const pg_sys::Bitmapset) -> &'a [pg_sys::bitmapword] {
-    // SAFETY: a set ends in `nwords` words.
-    unsafe { set.as_ref().map_or(&[], |set| set.words.as_slice(set.nwords as usize)) }
-}
-
-/// The members of a set, ascending. Unlike PostgreSQL's own functions, this needs no guard for each call.
-///
-/// # Safety
-/// `set` is valid or null, and does not change while the result is in use.
-pub unsafe fn members(set: *const pg_sys::Bitmapset) -> impl Iterator<Item = usize> {
-    // SAFETY: by the caller's promise.
-    unsafe { words(set) }.iter().enumerate().flat_map(|(index, &word)| {
-        std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
-            .take_while(|&rest| rest != 0)
-            .map(move |rest| index * pg_sys::bitmapword::BITS as usize + rest.trailing_zeros() as usize)
-    })
-}
-
-/// # Safety
-/// Both sets are valid or null.
-pub unsafe fn is_subset(part: *const pg_sys::Bitmapset, whole: *const pg_sys::Bitmapset) -> bool {
-    // SAFETY: by the caller's promise.
-    let (part, whole) = unsafe { (words(part), words(whole)) };
-    part.iter().enumerate().all(|(index, word)| word & !whole.get(index).unwrap_or(&0) == 0)
-}
 
 /// A node type that an [`Expression`] can be.
 pub trait ExpressionNode {
@@ -157,45 +71,12 @@ impl Expression {
         Self(expression_list(expressions).cast())
     }
 
-    /// A constant that carries text through the copying and serializing of a plan.
-    pub fn note(text: &str) -> Self {
-        let text = CString::new(text).unwrap_or_default();
-        // SAFETY: the constant owns a copy of the string.
-        unsafe {
-            let datum = pg_sys::pstrdup(text.as_ptr()).into();
-            Self::new(pg_sys::makeConst(pg_sys::CSTRINGOID, -1, Oid::INVALID, -2, datum, false, false))
-        }
-    }
-
+    /// The text of a [`Self::note`].
     pub fn as_note(&self) -> Option<&CStr> {
         let constant =
             self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;
         // SAFETY: a `cstring` constant that is not NULL points to one.
         (!constant.constisnull).then(|| unsafe { CStr::from_ptr(constant.constvalue.cast_mut_ptr()) })
-    }
-
-    /// A reference to this expression as the column `number` of the plan below.
-    pub fn as_input(self, number: i16) -> Self {
-        let type_oid = self.type_oid();
-        // SAFETY: takes plain values.
-        unsafe {
-            Self::new(pg_sys::makeVar(
-                pg_sys::OUTER_VAR as _,
-                number,
-                type_oid,
-                self.typmod(),
-                self.collation(),
-                0,
-            ))
-        }
-    }
-
-    /// As [`Self::as_input`], for a join's inner plan.
-    pub fn as_inner_input(self, number: i16) -> Self {
-        let input = self.as_input(number);
-        // SAFETY: the column has just been made.
-        unsafe { (*input.as_ptr::<pg_sys::Var>()).varno = pg_sys::INNER_VAR as _ };
-        input
     }
 
     pub fn is_variable(self) -> bool {
@@ -225,6 +106,25 @@ impl Expression {
     pub fn cast<T: ExpressionNode>(&self) -> Option<&T> {
         // SAFETY: the tag tells the type.
         (self.tag() == T::TAG).then(|| unsafe { &*self.0.cast() })
+    }
+
+    /// Its operands, if it applies this operator.
+    pub fn operands<'a>(self, operator: BoolExprType::Type) -> Option<&'a [Self]> {
+        let node = self.cast::<pg_sys::BoolExpr>().filter(|node| node.boolop == operator)?;
+        // SAFETY: its arguments are expressions.
+        Some(unsafe { Self::all(node.args) })
+    }
+
+    /// The conditions that it joins by `AND`, in order.
+    pub fn conjuncts(self) -> Vec<Self> {
+        let (mut pending, mut conjuncts) = (Vec::from_iter(self.non_null()), Vec::new());
+        while let Some(next) = pending.pop() {
+            match next.operands(BoolExprType::AND_EXPR) {
+                Some(operands) => pending.extend(operands.iter().rev()),
+                None => conjuncts.push(next),
+            }
+        }
+        conjuncts
     }
 
     pub fn type_oid(self) -> Oid {
@@ -258,7 +158,9 @@ impl Expression {
     /// Why it is not computed wholly by the engine's own kernels.
     pub fn obstacle(self) -> Option<String> {
         // SAFETY: valid, and free of what the translation does not take.
-        self.fusion_obstacle().map(str::to_owned).or_else(|| unsafe { super::expr::obstacle(self.0) })
+        self.fusion_obstacle()
+            .map(str::to_owned)
+            .or_else(|| unsafe { crate::planner::expr::obstacle(self.0) })
     }
 
     /// Why it cannot be part of a native plan at all, even with PostgreSQL evaluating it a batch at a time.
@@ -309,6 +211,11 @@ impl Expression {
             !is_found
         });
         is_found
+    }
+
+    /// Whether it has a node of this type.
+    pub fn has(self, tag: NodeTag) -> bool {
+        self.contains(|part| part.tag() == tag)
     }
 
     /// A copy in which each topmost node that `substitute` answers for is replaced by that answer.
