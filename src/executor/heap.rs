@@ -4,7 +4,8 @@
 //! them, a column at a time, and the engine evaluates the scan's conditions.
 
 use pgcolumnar_engine::vector::EvalError;
-use pgcolumnar_engine::{Rows, prefetch};
+use pgcolumnar_engine::Rows;
+use pgcolumnar_engine::cpu::{CACHE_LINE_BYTES, prefetch};
 use pgcolumnar_format::{ColumnBuffer, Value};
 use pgrx::pg_sys::{self, Datum, HeapTupleHeaderData, ScanDirection, ScanState};
 
@@ -12,10 +13,8 @@ use super::context::in_context;
 use super::error::report;
 use super::source::{has_room, push};
 use crate::compat;
+use crate::storage::PAGE_SIZE;
 use crate::storage::values::{ColumnType, missing_value};
-
-const PAGE_SIZE: usize = pg_sys::BLCKSZ as usize;
-const CACHE_LINE_BYTES: usize = 64;
 
 pub struct HeapRows {
     state: *mut ScanState,

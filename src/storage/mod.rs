@@ -27,6 +27,7 @@ pub mod write;
 pub mod xid;
 
 pub use directory::StripeAddress;
+pub use page::PAGE_SIZE;
 use pgrx::pg_sys;
 pub use piece::{Piece, StripePiece, TailPiece};
 pub use scan::{SharedCursor, TableScan};

@@ -2,6 +2,8 @@
 
 use fearless_simd::{Level, dispatch};
 
+pub const CACHE_LINE_BYTES: usize = 64;
+
 /// Runs a loop that was compiled for the best instruction set at hand. Mark the closure `#[inline(always)]`.
 #[inline(always)]
 pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {

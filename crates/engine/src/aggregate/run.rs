@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use pgcolumnar_format::memory;
 
-use crate::cpu::{prefetch, prefetch_ends, vectorized, word_bounds};
+use crate::cpu::{CACHE_LINE_BYTES, prefetch, prefetch_ends, vectorized, word_bounds};
 use crate::error::Result;
 use crate::vector::BATCH_ROWS;
 
@@ -17,7 +17,6 @@ pub const PARTITION_BITS: u32 = 10;
 pub const PARTITION_COUNT: usize = 1 << PARTITION_BITS;
 
 const PREFETCH_DISTANCE: usize = 24;
-const CACHE_LINE_BYTES: usize = 64;
 
 pub struct Run {
     /// Where each partition's rows start, and where the last one's end.
