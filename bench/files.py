@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 from psycopg.sql import quote
 
 from bench.clickbench.answers import Reference
-from bench.clickbench.report import FLOOR_SECONDS
-from bench.clickbench.systems import SERVER_SETTINGS, DuckDB
+from bench.clickbench.systems import DuckDB
 from bench.clickbench.workload import Workload, add_workload_options
-from bench.measure import cpu_seconds, machine, megabytes, say, table, timed
+from bench.measure import SERVER_SETTINGS, cpu_seconds, machine, megabytes, say, table, time_ratio, timed
 from harness.cluster import Cluster, Connection
 from harness.files import check_against_pyarrow, create_foreign_table, server_folder
 from harness.installation import Installation, digest
@@ -125,7 +124,7 @@ class Contest:
                 objection = Reference.load(answer).objection(list(text_rows(result)))
                 assert objection is None, f"Q{number}: {objection}"
                 checked += 1
-        ratios = [(ours + FLOOR_SECONDS) / (theirs + FLOOR_SECONDS) for ours, theirs in times.values()]
+        ratios = [time_ratio(ours, theirs) for ours, theirs in times.values()]
         times["total"] = sum(ours for ours, _ in times.values()), sum(theirs for _, theirs in times.values())
         rows = [
             [name, f"{a * 1000:,.1f}", f"{b * 1000:,.1f}", f"{a / b:.2f}"] for name, (a, b) in times.items()
@@ -150,7 +149,6 @@ def main() -> None:
     installation = Installation.build("release")
     with Cluster.temporary(installation, SERVER_SETTINGS) as cluster, server_folder() as folder:
         db = cluster.connect()
-        db.execute("CREATE EXTENSION IF NOT EXISTS pgcolumnar")
         if options.samples:
             print(check_samples(db, options.samples, folder))
         if not options.parts:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import duckdb
 
-from bench.clickbench.systems import SERVER_SETTINGS
+from bench.clickbench.systems import DUCKDB_TEXT_FORMAT
 from bench.clickbench.workload import Workload
-from bench.measure import machine, megabytes, say, table, timed
+from bench.measure import SERVER_SETTINGS, machine, megabytes, say, table, timed
 from harness.cluster import Cluster, value
 from harness.installation import Installation
+from harness.twins import METHODS
 
-METHODS = ("heap", "pgcolumnar")
 PARTITION_COUNT = 8
 SMALL_ROW_COUNT = 2000
 DUCKDB_OPTIONS = {
-    "text": r"FORMAT csv, DELIMITER '\t', QUOTE '', ESCAPE '', HEADER false, NULLSTR '\N'",
+    "text": DUCKDB_TEXT_FORMAT,
     "csv": "FORMAT csv, HEADER false, ALLOW_QUOTED_NULLS false",
 }
 
@@ -143,21 +143,15 @@ def main() -> None:
                 min(time_postgres(cluster, workload.schema, load, method, count) for _ in range(load.tries))
                 for method in METHODS
             )
-            line = [
-                load.name,
-                f"{ours:.3f}",
-                f"{heap:.3f}",
-                f"{ours / heap:.2f}",
-                "",
-                "",
-                megabytes(our_size),
-                "",
-            ]
+            duck_cells, size_ratio = ["", ""], ""
             if load.duckdb_command:
                 file = cluster.directory / "hits.duckdb"
                 duck, duck_size = min(time_duckdb(file, workload.schema, load) for _ in range(load.tries))
-                line[4:6], line[7] = [f"{duck:.3f}", f"{ours / duck:.2f}"], f"{our_size / duck_size:.2f}"
-            lines.append(line)
+                duck_cells, size_ratio = [f"{duck:.3f}", f"{ours / duck:.2f}"], f"{our_size / duck_size:.2f}"
+            heap_cells = f"{heap:.3f}", f"{ours / heap:.2f}"
+            lines.append(
+                [load.name, f"{ours:.3f}", *heap_cells, *duck_cells, megabytes(our_size), size_ratio]
+            )
         print(f"PostgreSQL {cluster.installation.major}, DuckDB {duckdb.__version__}, {machine()}.")
     header = ["load", "pgcolumnar", "heap", "ratio", "DuckDB", "ratio", "size", "against DuckDB"]
     print(f"{row_count:,} rows. Times in seconds.\n\n{table(header, lines)}")

@@ -1,4 +1,4 @@
-"""What the benchmarks share: clocks, a memory gauge and Markdown tables."""
+"""What the benchmarks share: settings, clocks, a memory gauge and Markdown tables."""
 
 import os
 import re
@@ -10,6 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.cluster import Cluster, Connection
+
+# Added to both sides of a ratio, so that queries of a few microseconds do not decide the mean.
+FLOOR_SECONDS = 0.001
+# For the benchmarks that compare with DuckDB.
+SERVER_SETTINGS = {"shared_buffers": "4GB", "work_mem": "256MB", "max_wal_size": "8GB"}
 
 
 def say(message: str) -> None:
@@ -24,6 +29,10 @@ def timed(action: Callable[[], object]) -> float:
 
 def seconds(connection: Connection, sql: str) -> float:
     return timed(lambda: connection.execute(sql))
+
+
+def time_ratio(ours: float, baseline: float, floor: float = FLOOR_SECONDS) -> float:
+    return (ours + floor) / (baseline + floor)
 
 
 def pgbench_rate(cluster: Cluster, database: str, *options: str, script: str = "") -> float:

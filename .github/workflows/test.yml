@@ -35,6 +35,10 @@ jobs:
       - if: matrix.pg == 18
         run: make test-dbt test-upgrade OLD_PG=15 NEW_PG=18
       - run: make package PG_CONFIG="/usr/lib/postgresql/$PG/bin/pg_config"
+      - name: Install the package, and run the README's SQL on it
+        run: |
+          sudo apt-get install --yes ./target/package/*.deb
+          awk '/^```/ { is_sql = /sql/; next } is_sql' README.md | pg_virtualenv -v "$PG" psql --set ON_ERROR_STOP=1
       - uses: actions/upload-artifact@v4
         with:
           name: pgcolumnar-pg${{ matrix.pg }}-${{ runner.arch }}

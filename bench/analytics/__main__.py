@@ -12,9 +12,18 @@ from typing import Any
 import duckdb
 from psycopg.sql import quote
 
-from bench.clickbench.report import FLOOR_SECONDS
-from bench.clickbench.systems import SERVER_SETTINGS
-from bench.measure import fetch, hot_times, machine, megabytes, peak_private_bytes, say, seconds, table
+from bench.measure import (
+    SERVER_SETTINGS,
+    fetch,
+    hot_times,
+    machine,
+    megabytes,
+    peak_private_bytes,
+    say,
+    seconds,
+    table,
+    time_ratio,
+)
 from harness.cluster import Cluster, Connection
 from harness.installation import Installation
 
@@ -50,7 +59,7 @@ def compare(duck: Any, ours: Connection, queries: dict[int, str], tries: int) ->
     for number, sql in queries.items():
         our_times = hot_times(partial(ours.execute, sql), ours.info.backend_pid, tries)
         duck_times = hot_times(partial(fetch, duck, sql), os.getpid(), tries)
-        ratios.append((our_times[0] + FLOOR_SECONDS) / (duck_times[0] + FLOOR_SECONDS))
+        ratios.append(time_ratio(our_times[0], duck_times[0]))
         figures = (f"{time * 1000:,.1f}" for time in (*our_times, *duck_times))
         lines.append([f"Q{number}", *figures, f"{ratios[-1]:.2f}"])
         wrong += [] if agree(fetch(ours, sql), fetch(duck, sql)) else [number]

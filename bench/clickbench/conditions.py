@@ -14,10 +14,9 @@ from typing import Any
 
 from psycopg.sql import quote
 
-from bench.clickbench.report import FLOOR_SECONDS
-from bench.clickbench.systems import SERVER_SETTINGS, Postgres, loaded
+from bench.clickbench.systems import Postgres, loaded
 from bench.clickbench.workload import Workload, add_workload_options
-from bench.measure import cpu_seconds, machine, say, table, timed
+from bench.measure import FLOOR_SECONDS, SERVER_SETTINGS, cpu_seconds, machine, say, table, time_ratio, timed
 from harness.cluster import Connection, value
 from harness.installation import Installation
 
@@ -50,7 +49,7 @@ class Bench:
         return list(zip(*best, strict=True))
 
     def line(self, label: str, usual: Sequence[float], other: Sequence[float], floor: float) -> list[str]:
-        ratios = [(late + floor) / (early + floor) for early, late in zip(usual, other, strict=True)]
+        ratios = [time_ratio(late, early, floor) for early, late in zip(usual, other, strict=True)]
         for number, early, late, ratio in zip(self.queries, usual, other, ratios, strict=True):
             say(f"{label}, Q{number}: {late * 1000:.2f} ms against {early * 1000:.2f} ms = {ratio:.2f}")
         worst, number = max(zip(ratios, self.queries, strict=True))

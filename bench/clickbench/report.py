@@ -6,11 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench.measure import megabytes, table
+from bench.measure import megabytes, table, time_ratio
 
 BASELINE = "duckdb"
-# Added to both sides of a ratio, so that queries of a few microseconds do not decide the mean.
-FLOOR_SECONDS = 0.001
 
 
 @dataclass
@@ -36,12 +34,8 @@ class Figures:
         (directory / "figures.json").unlink(missing_ok=True)
 
 
-def _ratio(ours: float, baseline: float) -> float:
-    return (ours + FLOOR_SECONDS) / (baseline + FLOOR_SECONDS)
-
-
 def mean_ratio(ours: Figures, baseline: Figures, queries: Iterable[str]) -> float:
-    return geometric_mean(_ratio(ours.hot[query], baseline.hot[query]) for query in queries)
+    return geometric_mean(time_ratio(ours.hot[query], baseline.hot[query]) for query in queries)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -76,7 +70,7 @@ class Report:
         if (ours := self.systems.get("pgcolumnar")) and (baseline := self.systems.get(BASELINE)):
             header.append("pgcolumnar / duckdb")
             for row, query in zip(rows, self.queries.values(), strict=True):
-                row.append(f"{_ratio(ours.hot[query], baseline.hot[query]):.2f}")
+                row.append(f"{time_ratio(ours.hot[query], baseline.hot[query]):.2f}")
         return table(header, rows)
 
     def draw(self, path: Path, title: str) -> None:

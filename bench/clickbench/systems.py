@@ -13,12 +13,13 @@ from psycopg.sql import quote
 
 from bench.clickbench.report import Figures
 from bench.clickbench.workload import Workload
-from bench.measure import say, timed
+from bench.measure import SERVER_SETTINGS, say, timed
 from harness.cluster import Cluster, Settings, value
 from harness.installation import Installation
 from harness.twins import Row, text_rows
 
-SERVER_SETTINGS = {"shared_buffers": "4GB", "work_mem": "256MB", "max_wal_size": "8GB"}
+# How DuckDB reads the text format of PostgreSQL's COPY.
+DUCKDB_TEXT_FORMAT = r"FORMAT csv, DELIMITER '\t', QUOTE '', ESCAPE '', HEADER false, NULLSTR '\N'"
 
 
 class System(ABC):
@@ -124,8 +125,7 @@ class DuckDB(System):
         return f"DuckDB {duckdb.__version__}"
 
     def load(self) -> None:
-        options = r"FORMAT csv, DELIMITER '\t', QUOTE '', ESCAPE '', HEADER false, NULLSTR '\N'"
-        self.connection.execute(f"COPY hits FROM {quote(str(self.workload.hits))} ({options})")
+        self.connection.execute(f"COPY hits FROM {quote(str(self.workload.hits))} ({DUCKDB_TEXT_FORMAT})")
 
     def settle(self) -> int:
         self.connection.execute("CHECKPOINT")

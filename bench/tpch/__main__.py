@@ -13,9 +13,7 @@ import duckdb
 from psycopg.errors import QueryCanceled
 from psycopg.sql import quote
 
-from bench.clickbench.report import FLOOR_SECONDS
-from bench.clickbench.systems import SERVER_SETTINGS
-from bench.measure import fetch, hot_times, machine, say, table
+from bench.measure import SERVER_SETTINGS, fetch, hot_times, machine, say, table, time_ratio
 from bench.tpch import workload
 from bench.tpch.workload import DIMENSION_TABLES, FACT_TABLES, HERE, TEN_TABLES, Query
 from harness.cluster import Cluster, Connection
@@ -76,9 +74,9 @@ class Comparison:
         return [theirs, *(self.ours(name, query, layout, expected) for layout in self.connections)]
 
     def report(self, queries: dict[str, Query]) -> str:
-        clock, floor = int(self.options.cpu), FLOOR_SECONDS
+        clock = int(self.options.cpu)
         rows = {name: [pair[clock] for pair in self.times(name, query)] for name, query in queries.items()}
-        ratios = {name: [(ours + floor) / (row[0] + floor) for ours in row[1:]] for name, row in rows.items()}
+        ratios = {name: [time_ratio(ours, row[0]) for ours in row[1:]] for name, row in rows.items()}
         lines = [
             [
                 name,
