@@ -129,15 +129,36 @@ def test_a_read_only_transaction_changes_nothing(db, call):
         db.execute(f"BEGIN READ ONLY; SELECT pgcolumnar.{call}")
 
 
-def test_a_table_that_is_dropped_during_the_wait_for_its_lock(twins, db):
-    waiter = twins.connect().columnar
+def run_behind(twins, change, sql):
+    """The outcome of `sql`, which has waited for the transaction that makes `change`."""
+    db, waiter = twins.columnar, twins.connect().columnar
     pid = waiter.info.backend_pid
-    with ThreadPoolExecutor(1) as pool:
-        with db.transaction():
-            db.execute("DROP TABLE t")
-            call = pool.submit(waiter.execute, "SELECT pgcolumnar.vacuum('t')")
-            wait_until(lambda: value(db, "SELECT pg_blocking_pids(%s)", pid), "the call waits")
-        assert isinstance(call.exception(), psycopg.errors.UndefinedTable)
+    with ThreadPoolExecutor(1) as pool, db.transaction():
+        db.execute(change)
+        call = pool.submit(waiter.execute, sql)
+        wait_until(lambda: value(db, "SELECT pg_blocking_pids(%s)", pid), "the call waits")
+    return call
+
+
+def test_a_command_notices_that_its_table_was_dropped_during_the_wait(twins):
+    call = run_behind(twins, "DROP TABLE t", "SELECT pgcolumnar.vacuum('t')")
+    assert isinstance(call.exception(), psycopg.errors.UndefinedTable)
+
+
+def test_a_reader_notices_row_security_that_began_during_the_wait(twins, db):
+    db.execute("GRANT SELECT ON t TO pg_monitor")
+    call = run_behind(twins, "ALTER TABLE t ENABLE ROW LEVEL SECURITY", f"SET ROLE pg_monitor; {TOTALS}")
+    assert isinstance(call.exception(), psycopg.errors.InsufficientPrivilege)
+
+
+def test_column_stats_passes_over_a_table_that_is_being_dropped(twins):
+    own = f"{COLUMN_STATS} WHERE table_name = 't'::regclass"
+    assert run_behind(twins, "DROP TABLE t", own).result().fetchall() == []
+
+
+def test_readers_keep_no_lock(db):
+    db.execute(f"BEGIN; {COLUMN_STATS} WHERE table_name = 't'::regclass; {TOTALS}")
+    assert value(db, "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass") == 0
 
 
 def test_odd_names_in_a_database_that_is_not_utf8(cluster):

@@ -4,9 +4,7 @@ use std::ffi::CString;
 
 use pgrx::{pg_extern, pg_sys};
 
-use super::relation::{
-    Need, is_partitioned, kind, lock_permitted, partition_tree, prevent_if_read_only, required,
-};
+use super::relation::{is_partitioned, kind, lock_owned, partition_tree, prevent_if_read_only, required};
 use crate::compat;
 
 #[pg_extern]
@@ -14,7 +12,7 @@ fn alter_table_set_access_method(table: Option<pg_sys::Oid>, method: Option<&[u8
     prevent_if_read_only(c"pgcolumnar.alter_table_set_access_method()");
     let table = required(table, "table");
     let method = CString::new(required(method, "access method")).expect("text has no zero byte");
-    let lock = |oid| lock_permitted(oid, Need::Ownership, pg_sys::AccessExclusiveLock);
+    let lock = |oid| lock_owned(oid, pg_sys::AccessExclusiveLock);
     lock(table);
     // SAFETY: it raises an error for a wrong name, which a table without partitions would let pass.
     unsafe { pg_sys::get_table_am_oid(method.as_ptr(), false) };

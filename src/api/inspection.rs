@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pgrx::iter::TableIterator;
 use pgrx::{name, pg_extern, pg_sys};
 
-use super::relation::{Need, for_each_table, with_table};
+use super::relation::{for_each_readable_table, with_readable_table};
 use crate::storage::meta::Meta;
 use crate::storage::scan::Batch;
 use crate::storage::span::Content;
@@ -29,9 +29,7 @@ fn batches(table: Table) -> impl Iterator<Item = Batch> {
 
 #[pg_extern]
 fn get_storage_id(table: pg_sys::Oid) -> Option<i64> {
-    with_table(table, Need::AllRows, pg_sys::AccessShareLock, |table| {
-        Meta::read(table).map(|meta| meta.storage_id.get() as i64)
-    })
+    with_readable_table(table, |table| Meta::read(table).map(|meta| meta.storage_id.get() as i64))?
 }
 
 #[pg_extern]
@@ -50,7 +48,7 @@ fn stats(
     ),
 > {
     let mut rows = Vec::new();
-    for_each_table(table, Need::AllRows, pg_sys::AccessShareLock, |table| {
+    for_each_readable_table(table, |table| {
         rows.extend(batches(table).map(|Batch { span, hidden }| {
             let kind = if matches!(span.content, Content::Tail(_)) { "tail" } else { "stripe" };
             let page_count: usize = span.extents().iter().map(ExactSizeIterator::len).sum();
@@ -90,7 +88,7 @@ fn column_sizes(
     ),
 > {
     let mut columns = Vec::new();
-    for_each_table(table, Need::AllRows, pg_sys::AccessShareLock, |table| add_sizes(table, &mut columns));
+    for_each_readable_table(table, |table| add_sizes(table, &mut columns));
     TableIterator::new(columns.into_iter().map(|column| {
         let encodings = column.encodings.into_iter().map(str::to_owned).collect();
         (column.name, encodings, column.raw_bytes, column.stored_bytes)

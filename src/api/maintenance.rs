@@ -4,7 +4,7 @@ use pgrx::{PgSqlErrorCode, ereport, pg_extern, pg_sys};
 
 use super::inspection::viewer;
 use super::options::Options;
-use super::relation::{Need, for_each_table, prevent_if_read_only, required, with_table};
+use super::relation::{for_each_owned_table, prevent_if_read_only, required, with_owned_table};
 use crate::am::sort::sort_key;
 use crate::am::vacuum::vacuum_indexes;
 use crate::compat;
@@ -16,7 +16,7 @@ use crate::storage::write;
 fn vacuum(table: Option<pg_sys::Oid>) {
     prevent_if_read_only(c"pgcolumnar.vacuum()");
     let mut to_rewrite = Vec::new();
-    for_each_table(required(table, "table"), Need::Ownership, pg_sys::ShareUpdateExclusiveLock, |table| {
+    for_each_owned_table(required(table, "table"), pg_sys::ShareUpdateExclusiveLock, |table| {
         if has_sort_order(table) || !maintain::has_settled_columns(table) {
             to_rewrite.push(table.oid());
         } else {
@@ -25,7 +25,7 @@ fn vacuum(table: Option<pg_sys::Oid>) {
     });
     // These locks come last, as they keep everybody out, and together, so that a deadlock wastes no rewrite.
     for &oid in &to_rewrite {
-        with_table(oid, Need::Ownership, pg_sys::AccessExclusiveLock, |_| ());
+        with_owned_table(oid, pg_sys::AccessExclusiveLock, |_| ());
     }
     for oid in to_rewrite {
         // SAFETY: the table is locked exclusively and closed.
@@ -78,10 +78,10 @@ fn verify(table: Option<pg_sys::Oid>) {
     // SAFETY: it only reads shared memory.
     let is_primary = !unsafe { pg_sys::RecoveryInProgress() };
     let lock = if is_primary { pg_sys::ShareLock } else { pg_sys::AccessShareLock };
-    for_each_table(required(table, "table"), Need::Ownership, lock, |table| {
+    for_each_owned_table(required(table, "table"), lock, |table| {
         maintain::verify::verify(viewer(table), is_primary);
         // Kept, it would hold up this partition's writers while the next is read, or deadlock with them.
-        // SAFETY: `for_each_table` has taken this lock, and nothing was changed under it.
+        // SAFETY: `for_each_owned_table` has taken this lock, and nothing was changed under it.
         unsafe { pg_sys::UnlockRelationOid(table.oid(), lock as _) };
     });
 }

@@ -10,7 +10,7 @@ use pgrx::{
 };
 
 use super::catalog::{self, StoredOptions};
-use super::relation::{self, Need};
+use super::relation;
 use crate::am::sort::sort_key;
 use crate::storage::stripe::ROW_COUNT_LIMIT;
 use crate::storage::table::{Table, fail, fail_with_hint};
@@ -162,9 +162,9 @@ fn change_options(
 ) {
     let (oid, lock) = (relation::required(table, "table"), pg_sys::ShareUpdateExclusiveLock);
     if relation::is_partitioned(oid) {
-        relation::lock_permitted(oid, Need::Ownership, lock);
+        relation::lock_owned(oid, lock);
     } else {
-        relation::with_table(oid, Need::Ownership, lock, |_| ());
+        relation::with_owned_table(oid, lock, |_| ());
     }
     catalog::write(oid, &change(oid, catalog::read(oid)));
 }

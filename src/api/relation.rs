@@ -8,18 +8,12 @@ use pgrx::PgSqlErrorCode::{
     ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_NULL_VALUE_NOT_ALLOWED, ERRCODE_UNDEFINED_TABLE,
     ERRCODE_WRONG_OBJECT_TYPE,
 };
+use pgrx::pg_sys::AclResult::{ACLCHECK_NO_PRIV, ACLCHECK_NOT_OWNER, ACLCHECK_OK};
 use pgrx::pg_sys::{self, Oid};
 
 use crate::compat;
 use crate::storage::is_columnar;
 use crate::storage::table::{Table, fail, fail_with_hint};
-
-#[derive(Clone, Copy)]
-pub enum Need {
-    Ownership,
-    /// The right to read every row: counts and sizes would tell of those that a policy hides.
-    AllRows,
-}
 
 pub fn required<T>(argument: Option<T>, name: &str) -> T {
     argument.unwrap_or_else(|| fail(ERRCODE_NULL_VALUE_NOT_ALLOWED, format!("{name} must not be null")))
@@ -44,7 +38,9 @@ fn existing_name(oid: Oid) -> *const std::ffi::c_char {
     name
 }
 
-/// The relation's `relkind`, or zero if it has been dropped.
+const DROPPED: u8 = 0;
+
+/// The relation's `relkind`, or `DROPPED`.
 pub fn kind(oid: Oid) -> u8 {
     // SAFETY: a look-up in the catalog.
     unsafe { pg_sys::get_rel_relkind(oid) as u8 }
@@ -82,76 +78,103 @@ unsafe fn oids(list: *mut pg_sys::List) -> Vec<Oid> {
     unsafe { PgList::<Oid>::from_pg(list) }.iter_oid().collect()
 }
 
-/// Locks a relation until the transaction ends.
+/// Locks a relation of the user's until the transaction ends.
 ///
 /// The check before the wait keeps anybody from holding up a table that is not theirs. The one after it notices a
 /// table that has been dropped or given away meanwhile.
-pub fn lock_permitted(oid: Oid, need: Need, lock: u32) {
-    check_privilege(oid, need);
+pub fn lock_owned(oid: Oid, lock: u32) {
+    // SAFETY: `check_access` has found the relation.
+    let check = || check_access(oid, ACLCHECK_NOT_OWNER, || unsafe { compat::am::is_owner(oid) });
+    check();
     // SAFETY: any OID can be locked.
     unsafe { pg_sys::LockRelationOid(oid, lock as _) };
-    check_privilege(oid, need);
-    // SAFETY: look-ups of a relation that exists.
+    check();
+}
+
+/// The user must be allowed to read every row: counts and sizes would tell of those that a policy hides.
+fn check_readable(oid: Oid) {
+    // SAFETY: look-ups in the catalog.
+    check_access(oid, ACLCHECK_NO_PRIV, || unsafe {
+        pg_sys::check_enable_rls(oid, pg_sys::InvalidOid, true)
+            != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+            && pg_sys::pg_class_aclcheck(oid, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _) == ACLCHECK_OK
+    });
+}
+
+fn check_access(oid: Oid, refusal: pg_sys::AclResult::Type, is_allowed: impl FnOnce() -> bool) {
+    let name = existing_name(oid);
+    if !is_allowed() {
+        // SAFETY: it only raises an error.
+        unsafe { pg_sys::aclcheck_error(refusal, pg_sys::get_relkind_objtype(kind(oid) as _), name) };
+    }
+    // SAFETY: look-ups in the catalog.
     if unsafe { pg_sys::isOtherTempNamespace(pg_sys::get_rel_namespace(oid)) } {
         fail(ERRCODE_FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions");
     }
 }
 
-fn check_privilege(oid: Oid, need: Need) {
-    let name = existing_name(oid);
-    // SAFETY: these look the relation up in the catalog. The last raises an error, unless the result is a yes.
-    unsafe {
-        let result = match need {
-            Need::Ownership if compat::am::is_owner(oid) => return,
-            Need::Ownership => pg_sys::AclResult::ACLCHECK_NOT_OWNER,
-            Need::AllRows
-                if pg_sys::check_enable_rls(oid, pg_sys::InvalidOid, true)
-                    == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 =>
-            {
-                pg_sys::AclResult::ACLCHECK_NO_PRIV
-            }
-            Need::AllRows => pg_sys::pg_class_aclcheck(oid, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _),
-        };
-        pg_sys::aclcheck_error(result, pg_sys::get_relkind_objtype(kind(oid) as _), name);
-    }
+/// Runs `action` on a columnar table of the user's, which stays locked until the transaction ends.
+pub fn with_owned_table<R>(oid: Oid, lock: u32, action: impl FnOnce(Table) -> R) -> R {
+    lock_owned(oid, lock);
+    if_columnar(oid, action).unwrap_or_else(|| refuse(oid))
 }
 
-/// Runs `action` on a columnar table, which stays locked until the transaction ends. Refuses any other relation.
-pub fn with_table<R>(oid: Oid, need: Need, lock: u32, action: impl FnOnce(Table) -> R) -> R {
-    lock_permitted(oid, need, lock);
-    if_columnar(oid, action).unwrap_or_else(|| {
-        let message = format!("\"{}\" is not a columnar table", name(oid));
-        let hint = match kind(oid) {
-            pg_sys::RELKIND_PARTITIONED_TABLE => "Name its partitions, which pg_partition_tree() lists.",
-            pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW => {
-                "pgcolumnar.alter_table_set_access_method() converts it."
-            }
-            _ => fail(ERRCODE_WRONG_OBJECT_TYPE, message),
-        };
-        fail_with_hint(ERRCODE_WRONG_OBJECT_TYPE, message, hint)
-    })
-}
-
-/// Like `with_table`, but a partitioned table stands for its columnar partitions, one after another.
-///
-/// As in PostgreSQL, the right to read a partitioned table covers its partitions, and owning it does not.
-pub fn for_each_table(oid: Oid, need: Need, lock: u32, mut action: impl FnMut(Table)) {
+/// The same for each columnar partition of a partitioned table. As in PostgreSQL, the user must own each.
+pub fn for_each_owned_table(oid: Oid, lock: u32, mut action: impl FnMut(Table)) {
     if !is_partitioned(oid) {
-        return with_table(oid, need, lock, action);
+        return with_owned_table(oid, lock, action);
     }
-    lock_permitted(oid, need, pg_sys::AccessShareLock);
+    lock_owned(oid, pg_sys::AccessShareLock);
     for partition in partition_tree(oid, pg_sys::NoLock) {
         // The writers of a heap partition must not wait for `lock`.
-        if if_columnar(partition, |_| ()).is_none() {
-            continue;
+        if if_columnar(partition, |_| ()).is_some() {
+            lock_owned(partition, lock);
+            if_columnar(partition, &mut action);
         }
-        match need {
-            Need::Ownership => lock_permitted(partition, need, lock),
-            // SAFETY: any OID can be locked.
-            Need::AllRows => unsafe { pg_sys::LockRelationOid(partition, lock as _) },
-        }
-        if_columnar(partition, &mut action);
     }
+}
+
+/// Runs `action` on a columnar table that the user may read.
+///
+/// This serves queries over all tables of a database. So, like `pg_relation_size`, it keeps no lock, and gives
+/// `None` for a table that is dropped while it waits.
+pub fn with_readable_table<R>(oid: Oid, action: impl FnOnce(Table) -> R) -> Option<R> {
+    check_readable(oid);
+    let result = if_columnar(oid, |table| {
+        check_readable(oid);
+        action(table)
+    });
+    if result.is_none() && kind(oid) != DROPPED {
+        refuse(oid);
+    }
+    result
+}
+
+/// The same for each columnar partition of a partitioned table, which the right to read that table covers.
+pub fn for_each_readable_table(oid: Oid, mut action: impl FnMut(Table)) {
+    if !is_partitioned(oid) {
+        with_readable_table(oid, action);
+        return;
+    }
+    check_readable(oid);
+    for partition in partition_tree(oid, pg_sys::NoLock) {
+        if_columnar(partition, |table| {
+            check_readable(oid);
+            action(table);
+        });
+    }
+}
+
+fn refuse(oid: Oid) -> ! {
+    let message = format!("\"{}\" is not a columnar table", name(oid));
+    let hint = match kind(oid) {
+        pg_sys::RELKIND_PARTITIONED_TABLE => "Name its partitions, which pg_partition_tree() lists.",
+        pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW => {
+            "pgcolumnar.alter_table_set_access_method() converts it."
+        }
+        _ => fail(ERRCODE_WRONG_OBJECT_TYPE, message),
+    };
+    fail_with_hint(ERRCODE_WRONG_OBJECT_TYPE, message, hint)
 }
 
 /// `None` if the relation is not columnar, or has been dropped.
