@@ -8,7 +8,7 @@ import pytest
 from harness.cluster import Cluster, value
 from harness.tables import SMALL_STRIPES
 
-PAGE_SIZE, PAGE_HEADER_SIZE, VERSION_OFFSET = 8192, 24, 44
+PAGE_SIZE, PAGE_HEADER_SIZE, VERSION_OFFSET, FIRST_VALUE_OFFSET = 8192, 24, 44, 310
 STATEMENTS = [
     "SELECT pgcolumnar.verify('victim')",
     "SELECT k, count(*), sum(id), max(v) FROM victim WHERE v LIKE '%1%' GROUP BY k",
@@ -77,6 +77,11 @@ def test_an_intact_copy_works(server, image):
 def test_a_newer_format_is_refused_by_name(server, image):
     for error in errors_with(server, image, VERSION_OFFSET, b"\x63"):
         assert 'block 0 of table "victim" has format version 99' in error
+
+
+def test_an_unknown_kind_of_container_is_refused_by_name(server, image):
+    error = errors_with(server, image, PAGE_SIZE + FIRST_VALUE_OFFSET, b"\x63")[0]
+    assert error == 'block 1 of table "victim" is damaged: an entry is of the unknown kind 99'
 
 
 def test_verify_names_an_overwritten_block(server, image):

@@ -217,3 +217,21 @@ def test_a_top_n_reads_stripes_that_were_packed_after_it_listed_them(twins):
     twins.columnar.execute("SET pgcolumnar.stripe_row_limit = 3000; SELECT pgcolumnar.vacuum('t')")
     twins.run("DELETE FROM t WHERE id % 3 = 1", "SELECT pg_advisory_unlock(1)")
     reader.finish()
+
+
+def test_a_bulk_delete_that_fails_with_its_page_locked_leaves_its_savepoint(twins):
+    """The 50th row's conflict is found under the lock of the leaf that the savepoint's abort has to log."""
+    twins.run(
+        "CREATE TABLE t AS SELECT generate_series(1, 100) AS id",
+        "CREATE INDEX ON t (id)",
+        "CREATE TABLE other (id int)",
+    )
+    rival = twins.connect()
+    twins.run("BEGIN ISOLATION LEVEL SERIALIZABLE", "TABLE other")
+    rival.run("SET enable_seqscan = off", "BEGIN ISOLATION LEVEL SERIALIZABLE")
+    rival.run("SELECT * FROM t WHERE id = 50", "INSERT INTO other VALUES (1)", "COMMIT")
+    twins.run("SAVEPOINT s")
+    twins.fails("DELETE FROM t", "40001")
+    twins.run("ROLLBACK TO s")
+    rival.run("DELETE FROM t WHERE id = 1")
+    twins.run("ROLLBACK", "TABLE t")

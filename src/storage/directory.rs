@@ -58,14 +58,14 @@ impl TreeValue for Container {
         transmute!(StoredContainer { kind, block, detail, ..StoredContainer::new_zeroed() })
     }
 
-    fn decode(payload: &Payload) -> Option<Self> {
+    fn decode(payload: &Payload) -> Result<Self, u32> {
         let stored: StoredContainer = transmute!(*payload);
         let (block, detail) = (stored.block.get(), stored.detail.get());
         match stored.kind.get() {
-            1 => Some(Self::Reserved(Origin::from_word(detail))),
-            2 => Some(Self::Tail { block }),
-            3 => Some(Self::Stripe(StripeAddress { block, id: detail })),
-            _ => None,
+            1 => Ok(Self::Reserved(Origin::from_word(detail))),
+            2 => Ok(Self::Tail { block }),
+            3 => Ok(Self::Stripe(StripeAddress { block, id: detail })),
+            kind => Err(kind),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Every page has PostgreSQL's standard header, then a tag that says what it is, then a body.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::ptr::{NonNull, null_mut};
 
 use pgrx::pg_sys;
@@ -182,18 +183,31 @@ impl Page {
         (self.buffer, self.bytes)
     }
 
-    pub fn damaged(&self, cause: &str) -> ! {
+    #[cold]
+    pub fn damaged(&self, cause: impl Display) -> ! {
         self.table.damaged(self.block, cause)
+    }
+
+    /// Abort releases the pin. The lock cannot wait for that: from 19 on it lasts as long as the pin, and a
+    /// savepoint's abort first locks a streak's leaf to log it.
+    #[cold]
+    fn unlock_after_error(&self) {
+        // SAFETY: this guard owns the lock. Unlocking counts down the holds on interrupts, which an error
+        // that PostgreSQL has raised has reset already.
+        unsafe {
+            pg_sys::InterruptHoldoffCount = pg_sys::InterruptHoldoffCount.max(1);
+            compat::storage::unlock_buffer(self.buffer, false);
+        }
     }
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        // An error has reset the interrupt counters that unlocking relies on. Abort releases the buffer.
-        if !std::thread::panicking() {
-            // SAFETY: this guard owns the lock, and the pin if it says so.
-            unsafe { compat::storage::unlock_buffer(self.buffer, self.owns_pin) };
+        if std::thread::panicking() {
+            return self.unlock_after_error();
         }
+        // SAFETY: this guard owns the lock, and the pin if it says so.
+        unsafe { compat::storage::unlock_buffer(self.buffer, self.owns_pin) };
     }
 }
 

@@ -32,8 +32,8 @@ impl TreeValue for Free {
         payload
     }
 
-    fn decode(payload: &Payload) -> Option<Self> {
-        Some(Self { retired_at: u64::from_le_bytes(*payload.first_chunk()?) })
+    fn decode(payload: &Payload) -> Result<Self, u32> {
+        Ok(Self { retired_at: u64::from_le_bytes(std::array::from_fn(|index| payload[index])) })
     }
 }
 

@@ -23,8 +23,10 @@ pub enum LockMode {
 }
 
 impl LockMode {
+    const ALL: [Self; 4] = [Self::KeyShare, Self::Share, Self::NoKeyExclusive, Self::Exclusive];
+
     pub fn from_raw(mode: u32) -> Option<Self> {
-        [Self::KeyShare, Self::Share, Self::NoKeyExclusive, Self::Exclusive].get(mode as usize).copied()
+        Self::ALL.get(mode as usize).copied()
     }
 
     pub fn conflicts_with(self, other: Self) -> bool {
@@ -200,9 +202,9 @@ impl TreeValue for RowState {
     }
 
     #[inline(always)]
-    fn decode(payload: &Payload) -> Option<Self> {
+    fn decode(payload: &Payload) -> Result<Self, u32> {
         let stored: StoredState = transmute!(*payload);
-        let mode = |flags: u8| LockMode::from_raw((flags & 3).into());
+        let mode = |flags: u8| LockMode::ALL[usize::from(flags & 3)];
         let mut distance = [0; 8];
         distance[..6].copy_from_slice(&stored.distance);
         let ending = match stored.updater_flags >> 2 {
@@ -211,17 +213,17 @@ impl TreeValue for RowState {
             2 => Some(Ending::Updated { distance: u64::from_le_bytes(distance) }),
             3 => Some(Ending::MovedToOtherPartition),
             4 => Some(Ending::Withdrawn),
-            _ => return None,
+            kind => return Err(kind.into()),
         };
         let (command, locker) = (stored.command.get(), stored.locker.get());
         let lockers = match stored.locker_flags >> 2 {
             0 => Lockers::None,
-            1 => Lockers::One(Xid(locker), mode(stored.locker_flags)?),
+            1 => Lockers::One(Xid(locker), mode(stored.locker_flags)),
             2 => Lockers::Many(locker),
             3 => Lockers::Speculative { xid: Xid(locker), token: command },
-            _ => return None,
+            kind => return Err(kind.into()),
         };
-        let (xid, mode) = (Xid(stored.updater.get()), mode(stored.updater_flags)?);
-        Some(Self { updater: ending.map(|ending| Updater { xid, cid: command, mode, ending }), lockers })
+        let (xid, mode) = (Xid(stored.updater.get()), mode(stored.updater_flags));
+        Ok(Self { updater: ending.map(|ending| Updater { xid, cid: command, mode, ending }), lockers })
     }
 }

@@ -25,7 +25,8 @@ pub trait TreeValue: Copy {
     const ROOT_BLOCK: u32;
 
     fn encode(self) -> Payload;
-    fn decode(payload: &Payload) -> Option<Self>;
+    /// The error is the id of a kind of entry that this version does not know.
+    fn decode(payload: &Payload) -> Result<Self, u32>;
 }
 
 pub fn empty_root(kind: PageKind) -> Change {
@@ -203,7 +204,8 @@ impl<V: TreeValue> Tree<V> {
 
 #[inline(always)]
 fn decode<V: TreeValue>(node: &Node, entry: &Entry) -> V {
-    V::decode(&entry.payload).unwrap_or_else(|| node.page.damaged("an entry is invalid"))
+    V::decode(&entry.payload)
+        .unwrap_or_else(|kind| node.page.damaged(format_args!("an entry is of the unknown kind {kind}")))
 }
 
 /// A locked leaf.
