@@ -69,8 +69,9 @@ pub const fn slot_operations() -> pg_sys::TupleTableSlotOps {
 unsafe extern "C-unwind" fn is_from_current_transaction(slot: *mut TupleTableSlot) -> bool {
     // SAFETY: see the module.
     let (table, row) = unsafe { slot::stored_row(slot) };
+    // Frozen or not: a foreign key has yet to check the rows of COPY FREEZE.
     crate::storage::fetch::locate(table, row)
-        .is_some_and(|found| !found.origin.is_frozen() && found.origin.xid.is_current())
+        .is_some_and(|found| found.written_origin(table).xid.is_current())
 }
 
 unsafe extern "C-unwind" fn copy_minimal_tuple(

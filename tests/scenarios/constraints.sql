@@ -116,3 +116,11 @@ CREATE TRIGGER x AFTER TRUNCATE ON t EXECUTE FUNCTION redirect();
 DELETE FROM shown WHERE id = 1500;
 UPDATE t SET k = 5 WHERE v IS NOT NULL;
 TRUNCATE t;
+
+-- # a foreign key checks a row that was copied frozen and then updated
+CREATE TABLE parent (id int PRIMARY KEY);
+BEGIN;
+CREATE TABLE child (id int REFERENCES parent DEFERRABLE INITIALLY DEFERRED, note text);
+COPY child (id) FROM PROGRAM 'seq 1' (FREEZE);
+UPDATE child SET note = 'same key';
+COMMIT;  -- fails: 23503
