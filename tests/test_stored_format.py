@@ -8,6 +8,7 @@ A missing file is written by running this once with PGCN_WRITE_GOLDEN=1.
 
 import gzip
 import os
+import struct
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from harness.cluster import Cluster, value
 
 HISTORY = Path(__file__).parent / "stored/v1.sql"
 IMAGE = HISTORY.with_suffix(".pgcn.gz")
-SETTINGS = {"fsync": "off", "autovacuum": "off", "max_prepared_transactions": 1}
+SETTINGS = {"fsync": "off", "autovacuum": "off", "max_prepared_transactions": 2}
 FIRST_XID, XIDS_PER_STEP = 2000, 10
 CHANGES = [
     "SELECT FROM {} FOR UPDATE NOWAIT",
@@ -62,6 +63,34 @@ def image(installation):
             db.execute("CHECKPOINT")
             IMAGE.write_bytes(gzip.compress(file_of(server, db, "replayed").read_bytes(), mtime=0))
     return gzip.decompress(IMAGE.read_bytes())
+
+
+def entries(pages, block):
+    """The value of each entry under a tree's node, read as docs/format.md says."""
+    body = pages[block][32:]
+    level, count = struct.unpack_from("<HH", body)
+    for slot in body[20:][:count]:
+        child, entry = struct.unpack_from("<8xI20s", body, 20 + 246 + 32 * slot)
+        yield from entries(pages, child) if level else [entry]
+
+
+def test_the_file_holds_every_structure(image):
+    pages = [image[start : start + 8192] for start in range(0, len(image), 8192)]
+    directory, states, free = (list(entries(pages, root)) for root in (1, 2, 3))
+    assert {entry[0] for entry in directory} == {1, 2, 3}
+    assert {state[12] >> 2 for state in states} == {0, 1, 2, 3, 4}
+    assert {state[13] >> 2 for state in states} == {0, 1, 2, 3}
+    assert len(states) > 246, "a tree of two levels"
+    assert any(entry != bytes(20) for entry in free), "blocks that a scan may still hold"
+
+    stripes = [pages[struct.unpack_from("<4xI", entry)[0]][32:] for entry in directory if entry[0] == 3]
+    assert {stripe[0] for stripe in stripes} == {0, 1}, "frozen or not"
+    offsets = {"a row mask": 1, "a second extent": 65, "row numbers": 189, "xmins": 213, "cmins": 237}
+    for part, offset in offsets.items():
+        assert any(stripe[offset:][:4] != bytes(4) for stripe in stripes), part
+    assert any(struct.unpack_from("<I", stripe, 33) == (1,) for stripe in stripes), (
+        "a row too large for the tail"
+    )
 
 
 def test_the_stored_table_equals_its_history(installation, image):

@@ -45,6 +45,13 @@ DELETE FROM {table} WHERE id BETWEEN 700 AND 720 OR id % 500 = 1
 
 VACUUM (FREEZE) {table}
 
+SET pgcolumnar.stripe_row_limit = 4000; DELETE FROM {table} WHERE id BETWEEN 900 AND 930;
+INSERT INTO {table} SELECT * FROM rows_from(3621, 3625)
+
+BEGIN; SELECT txid_current(); PREPARE TRANSACTION 'keeps freed blocks from being reused'
+
+VACUUM (TRUNCATE false) {table}
+
 UPDATE {table} SET price = -price WHERE id IN (2, 1500, 3610)
 
 SET pgcolumnar.compression = lz4; INSERT INTO {table} SELECT * FROM rows_from(4001, 4500)
@@ -57,7 +64,29 @@ ALTER TABLE {table} DROP gone, ADD later text DEFAULT 'missing'
 
 INSERT INTO {table} (id, document, later) VALUES (7001, NULL, 'stored'), (7002, repeat('large', 5000), NULL)
 
-DELETE FROM {table} WHERE id BETWEEN 2000 AND 2100 OR id = 5002
+DELETE FROM {table} WHERE id BETWEEN 2000 AND 2100 OR id = 5002 OR id % 13 = 0
+
+DO $$ BEGIN INSERT INTO {table} (id) SELECT 1 / (g - 300) FROM generate_series(1, 300) g;
+EXCEPTION WHEN division_by_zero THEN END $$
+
+-- The function lets one upsert pass its first check, so that it withdraws its row. The other fails undecided.
+CREATE SEQUENCE calls;
+CREATE FUNCTION shifty(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN nextval('calls') = 2; END $$;
+CREATE UNIQUE INDEX by_call ON {table} (shifty(id)) WHERE id < 0;
+INSERT INTO {table} (id) VALUES (-2);
+INSERT INTO {table} (id) VALUES (-3) ON CONFLICT DO NOTHING;
+CREATE UNIQUE INDEX by_id ON {table} (id) WHERE id < 0;
+DO $$ BEGIN INSERT INTO {table} (id) VALUES (-4) ON CONFLICT (id) WHERE id < 0 DO NOTHING;
+EXCEPTION WHEN unique_violation THEN END $$;
+DROP INDEX by_call, by_id
+
+-- A row moves to another partition.
+CREATE TABLE parent (LIKE {table}) PARTITION BY LIST (id);
+CREATE TABLE sibling PARTITION OF parent FOR VALUES IN (9000);
+ALTER TABLE parent ATTACH PARTITION {table} DEFAULT;
+UPDATE parent SET id = 9000 WHERE id = 20;
+ALTER TABLE parent DETACH PARTITION {table};
+DROP TABLE parent
 
 BEGIN; DELETE FROM {table} WHERE id % 300 = 3; INSERT INTO {table} (id) VALUES (-1); ROLLBACK
 
@@ -66,3 +95,5 @@ BEGIN; SELECT FROM {table} WHERE id IN (10, 11) FOR SHARE; PREPARE TRANSACTION '
 SELECT FROM {table} WHERE id = 11 FOR SHARE
 
 COMMIT PREPARED 'first locker'
+
+COMMIT PREPARED 'keeps freed blocks from being reused'
