@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from harness.cluster import Cluster, value, wait_until
@@ -60,6 +61,20 @@ def test_vacuum_returns_the_free_end_of_the_file(twins, db, emptying):
     check_tables(twins)
 
 
+def test_an_error_while_cutting_the_file_leaves_the_session_usable(twins, db, cluster):
+    """That step runs in a subtransaction, and looks for a free-space map."""
+    twins.run(f"INSERT INTO t {ROWS(1, 5000)}", "DELETE FROM t")
+    unreadable = cluster.data / value(db, "SELECT pg_relation_filepath('t') || '_fsm'")
+    unreadable.mkdir()
+    for sql in "VACUUM t", "SELECT pgcolumnar.vacuum('t')":
+        with pytest.raises(psycopg.Error, match=r"could not open file .*_fsm"):
+            db.execute(sql)
+        twins.run("TABLE t")
+    unreadable.rmdir()
+    twins.run("VACUUM t", f"INSERT INTO t {ROWS(1, 1000)}")
+    check_tables(twins)
+
+
 def test_a_rolling_window_stops_growing(twins, db):
     sizes = []
     for day in range(30):
@@ -106,6 +121,18 @@ def test_a_trickled_table_becomes_columnar_by_itself(db):
             END LOOP; END $$"""
     )
     assert value(db, STORED("row_count", "stripe")) > 30_000
+
+
+def test_a_small_write_leaves_the_rewriting_of_large_stripes_to_vacuum(db):
+    db.execute("SET pgcolumnar.stripe_row_limit = 5000")
+    db.execute(f"INSERT INTO t {ROWS(1, 20_000)}")
+    db.execute("DELETE FROM t WHERE k < 5")
+    for number in range(260):
+        db.execute(f"INSERT INTO t VALUES (-{number}, 0, repeat('wide', 1500))")
+    assert value(db, STORED("row_count", "tail")) < 10
+    assert value(db, STORED("deleted_row_count", "stripe")) >= 7500
+    db.execute("VACUUM t")
+    assert value(db, STORED("deleted_row_count", "stripe")) == 0
 
 
 def test_autovacuum_cleans_and_analyzes(installation):

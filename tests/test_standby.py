@@ -67,6 +67,21 @@ def test_vacuum_cancels_a_standby_snapshot_that_needs_its_rows(twins, primary):
         assert standby.read_log().count("conflict with recovery") >= len(LAYOUTS)
 
 
+def test_a_standby_is_locked_out_only_while_the_file_is_cut(twins, primary):
+    db = twins.columnar
+    with primary.standby() as standby:
+        db.execute("DELETE FROM stripes")
+        size = "SELECT pg_relation_size('stripes')"
+        full_size = value(db, size)
+        with db.transaction():
+            db.execute("SELECT pgcolumnar.vacuum('stripes')")
+            standby.catch_up(primary)
+            reader = twins.connect(standby).columnar
+            reader.execute("SET lock_timeout = '5s'")
+            assert value(reader, "SELECT count(*) FROM stripes") == 0
+            assert value(reader, size) < full_size
+
+
 def test_a_standby_reads_through_indexes_and_new_empty_tables(twins, primary):
     with primary.standby() as standby:
         twins.run("CREATE TABLE empty (id int)", "UPDATE stripes SET v = 'new' WHERE id % 9 = 0")

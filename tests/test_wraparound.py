@@ -1,5 +1,7 @@
 """Tables freeze, and stay right while transaction ids and multixact ids go all the way round."""
 
+from majors import needs
+
 from harness.cluster import Cluster, value
 from harness.tables import LAYOUTS, check_tables, fill
 from harness.twins import Twins
@@ -53,3 +55,16 @@ def test_wraparound(installation):
                 assert value(twins.columnar, f"{ages} WHERE relname = ANY(%s)", list(LAYOUTS)) < LEAP // 2
             assert value(twins.columnar, "SELECT txid_current()") > 2**32
         assert not server.new_trouble()
+
+
+@needs(14)
+def test_vacuum_freezes_a_table_when_no_xid_is_left(installation):
+    """Cutting off the dead rows' pages would take one."""
+    with Cluster.temporary(installation, {"fsync": "off", "autovacuum": "off"}) as server:
+        server.execute("CREATE TABLE t USING pgcolumnar AS SELECT generate_series(1, 1000)::text AS v")
+        server.execute("BEGIN; INSERT INTO t SELECT md5(g::text) FROM generate_series(1, 20000) g; ROLLBACK")
+        leap_to(server, 2**31 - 2**21)
+        with server.connect() as db:
+            db.execute("VACUUM t")
+            assert value(db, "SELECT age(relfrozenxid) FROM pg_class WHERE relname = 't'") < 1000
+            assert value(db, "SELECT count(*) FROM t") == 1000

@@ -15,7 +15,7 @@ use crate::storage::table::Table;
 use crate::storage::tid_row;
 use crate::storage::values::Datums;
 use crate::storage::visibility::is_serializable;
-use crate::storage::write::{self, Action, Expect};
+use crate::storage::write::{self, Expect};
 use crate::storage::xid::{Origin, Xid};
 
 /// # Safety
@@ -31,13 +31,7 @@ unsafe fn insert_all(
         let table = Table::new(relation);
         let origin = Origin { xid: Xid::current(), cid };
         for (index, &slot) in slots.iter().enumerate() {
-            let row = write::insert(
-                table,
-                origin,
-                Datums::of_slot(slot),
-                expect(slots.len() - index),
-                Action::Insert,
-            );
+            let row = write::insert(table, origin, Datums::of_slot(slot), expect(slots.len() - index));
             slot::identify(slot, table, row);
         }
         report_inserted(table, slots.len());

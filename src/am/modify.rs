@@ -12,7 +12,7 @@ use crate::storage::state::{Ending, LockMode, Updater};
 use crate::storage::table::{Table, fail};
 use crate::storage::values::Datums;
 use crate::storage::visibility::{Viewer, is_serializable};
-use crate::storage::write::{self, Action, Expect};
+use crate::storage::write;
 use crate::storage::xid::{Origin, Outcome, Xid};
 use crate::storage::{row_tid, tid_row, unguarded};
 
@@ -57,7 +57,7 @@ impl Modification {
 
     fn run(
         &self,
-        action: Action,
+        verb: &str,
         mode: LockMode,
         failure: &mut TM_FailureData,
         modify: impl FnOnce(Claim) -> Result<(), Refusal>,
@@ -73,13 +73,10 @@ impl Modification {
                 TM_Result::TM_Updated
             }
             Ok(()) => TM_Result::TM_Ok,
-            Err(Refusal::Invisible) => {
-                let verb = if matches!(action, Action::Delete) { "delete" } else { "update" };
-                fail(
-                    PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
-                    format!("attempted to {verb} invisible tuple"),
-                )
-            }
+            Err(Refusal::Invisible) => fail(
+                PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("attempted to {verb} invisible tuple"),
+            ),
             Err(Refusal::WouldBlock) => TM_Result::TM_BeingModified,
             Err(refusal) => describe(refusal, self.row, failure),
         }
@@ -87,7 +84,7 @@ impl Modification {
 
     pub fn delete(self, changes_partition: bool, failure: &mut TM_FailureData) -> TM_Result::Type {
         let ending = if changes_partition { Ending::MovedToOtherPartition } else { Ending::Deleted };
-        let result = self.run(Action::Delete, LockMode::Exclusive, failure, |claim| claim.delete(ending));
+        let result = self.run("delete", LockMode::Exclusive, failure, |claim| claim.delete(ending));
         if result == TM_Result::TM_Ok {
             replication::publish(self.table, Change::Delete { old_row: self.row });
             // SAFETY: the relation is open.
@@ -114,9 +111,8 @@ impl Modification {
             if self.changes_any(keys, datums) { LockMode::Exclusive } else { LockMode::NoKeyExclusive };
         *lock_mode = mode as _;
         let origin = Origin { xid: Xid::current(), cid: self.cid };
-        self.run(Action::Update, mode, failure, |claim| {
-            let row =
-                claim.update(|| write::insert(table, origin, datums, Expect::Rows(1), Action::Update))?;
+        self.run("update", mode, failure, |claim| {
+            let row = claim.update(|| write::insert_version(table, origin, datums))?;
             replication::publish(table, Change::Update { old_row: self.row, new: datums });
             // SAFETY: the slot is valid and the relation is open.
             unsafe {

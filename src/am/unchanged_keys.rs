@@ -4,7 +4,6 @@
 //! We do need them, and a btree's own insertion would count each as a write to its whole page. Whoever has
 //! read this key holds a predicate lock on the old row, so the entry goes in without that check.
 
-use pgrx::PgList;
 use pgrx::pg_sys::{self, Relation};
 
 use crate::compat;
@@ -27,10 +26,8 @@ pub unsafe fn index_new_version(
 ) -> bool {
     // SAFETY: the indexes stay open until the end, and the slot has every attribute extracted.
     unsafe {
-        let oids = PgList::<pg_sys::Oid>::from_pg(pg_sys::RelationGetIndexList(table.relation()));
-        let indexes: Vec<_> =
-            oids.iter_oid().map(|oid| pg_sys::index_open(oid, pg_sys::RowExclusiveLock as _)).collect();
-        pg_sys::list_free(oids.into_pg());
+        let open = |oid| pg_sys::index_open(oid, pg_sys::RowExclusiveLock as _);
+        let indexes: Vec<_> = table.index_oids().into_iter().map(open).collect();
         let columns: Option<Vec<_>> = indexes.iter().map(|&index| plain_columns(index)).collect();
         let columns = columns.filter(|columns| {
             let mut all = columns.concat();

@@ -21,38 +21,42 @@ pub struct Request {
 pub fn vacuum(table: Table, request: &Request, strategy: pg_sys::BufferAccessStrategy) {
     let &Request { is_verbose, may_truncate, cleans_indexes, logged_duration_ms } = request;
     let relation = table.relation();
-    // SAFETY: a transaction is open, and this is the command that it runs.
-    let (started_at, oldest_multi) = unsafe {
-        pg_sys::pgstat_progress_start_command(
-            pg_sys::ProgressCommandType::PROGRESS_COMMAND_VACUUM,
-            table.oid(),
-        );
-        (pg_sys::GetCurrentTimestamp(), pg_sys::GetOldestMultiXactId())
-    };
+    // SAFETY: they only read the clock and shared memory.
+    let (started_at, oldest_multi) =
+        unsafe { (pg_sys::GetCurrentTimestamp(), pg_sys::GetOldestMultiXactId()) };
     let blocks_before = table.block_count();
-    progress(pg_sys::PROGRESS_VACUUM_TOTAL_HEAP_BLKS, blocks_before.into());
-    phase(pg_sys::PROGRESS_VACUUM_PHASE_SCAN_HEAP);
+    // Near wraparound, heap only freezes, at full speed. An exclusive lock needs an xid, and there may be none.
+    let is_urgent = || compat::am::needs_failsafe(&table.class());
+    let reclaim_before = |next_phase| {
+        reclaim::reclaim(table, may_truncate && !is_urgent());
+        // Its subtransaction ends the report.
+        start_progress(table, blocks_before, next_phase);
+    };
+    let may_pause = !is_urgent();
     let mut pause = |report: &Report| {
         progress(pg_sys::PROGRESS_VACUUM_HEAP_BLKS_SCANNED, report.visited_page_count);
-        compat::am::vacuum_delay_point();
+        if may_pause {
+            compat::am::vacuum_delay_point();
+        }
     };
+
+    start_progress(table, blocks_before, pg_sys::PROGRESS_VACUUM_PHASE_SCAN_HEAP);
     // Packing needs room, so first free what can be freed without it.
     let removed_first = maintain::pack(table, Effort::DeadOnly, &mut pause).removed_row_count;
-    reclaim::reclaim(table, may_truncate);
+    reclaim_before(pg_sys::PROGRESS_VACUUM_PHASE_SCAN_HEAP);
     let mut report = maintain::pack(table, Effort::Routine, &mut pause);
     report.removed_row_count += removed_first;
     let live_row_count = report.kept_row_count.saturating_sub(report.recently_dead_row_count);
 
-    if cleans_indexes {
+    if cleans_indexes && !is_urgent() {
         vacuum_indexes(table, live_row_count, strategy);
     }
     phase(pg_sys::PROGRESS_VACUUM_PHASE_TRUNCATE);
-    reclaim::reclaim(table, may_truncate);
+    reclaim_before(pg_sys::PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);
 
-    phase(pg_sys::PROGRESS_VACUUM_PHASE_FINAL_CLEANUP);
     // SAFETY: the relation is open, and holds no xid or multixact before these.
     unsafe {
-        let has_index = !pg_sys::RelationGetIndexList(relation).is_null();
+        let has_index = !table.index_oids().is_empty();
         let limits = (report.oldest_xid.raw(), oldest_multi);
         compat::am::update_statistics(
             relation,
@@ -72,6 +76,14 @@ pub fn vacuum(table: Table, request: &Request, strategy: pg_sys::BufferAccessStr
     if is_verbose || is_slow {
         log(table, &report, blocks_before, if is_verbose { PgLogLevel::INFO } else { PgLogLevel::LOG });
     }
+}
+
+fn start_progress(table: Table, block_count: u32, first_phase: u32) {
+    let command = pg_sys::ProgressCommandType::PROGRESS_COMMAND_VACUUM;
+    // SAFETY: this is the command that the backend runs.
+    unsafe { pg_sys::pgstat_progress_start_command(command, table.oid()) };
+    progress(pg_sys::PROGRESS_VACUUM_TOTAL_HEAP_BLKS, block_count.into());
+    phase(first_phase);
 }
 
 fn progress(counter: u32, value: u64) {

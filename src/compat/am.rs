@@ -72,6 +72,21 @@ pub fn vacuum_delay_point() {
     }
 }
 
+/// Whether a table is so close to wraparound that VACUUM should only freeze it. 13 has no such mode.
+pub fn needs_failsafe(_class: &pg_sys::FormData_pg_class) -> bool {
+    cfg_select! {
+        pg_since = "16" => {
+            let (relfrozenxid, relminmxid) = (_class.relfrozenxid, _class.relminmxid);
+            let cutoffs = pg_sys::VacuumCutoffs { relfrozenxid, relminmxid, ..Default::default() };
+            // SAFETY: it reads only those two fields.
+            unsafe { pg_sys::vacuum_xid_failsafe_check(&cutoffs) }
+        }
+        // SAFETY: it only compares ids.
+        pg_since = "14" => unsafe { pg_sys::vacuum_xid_failsafe_check(_class.relfrozenxid, _class.relminmxid) },
+        _ => false,
+    }
+}
+
 pub unsafe fn update_statistics(
     relation: Relation,
     pages: u32,

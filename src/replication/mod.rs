@@ -102,10 +102,9 @@ fn new_tuple<'a>(table: Table, new: Datums) -> &'a [u8] {
 
 /// What heap would log of the old version: all of it, its key if that is gone or changed, or nothing.
 fn old_identity<'a>(table: Table, row: u64, new: Option<Datums>) -> &'a [u8] {
-    let attributes = table.attributes();
     let is_full = table.class().relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL;
     let columns = if is_full {
-        (0..attributes.len()).filter(|&index| !ColumnType::of(&attributes[index]).is_dropped()).collect()
+        table.live_attribute_indexes()
     } else {
         am::key_columns(table, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_IDENTITY_KEY)
     };

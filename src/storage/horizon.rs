@@ -25,8 +25,19 @@ pub struct Horizon {
     newest_settled: Option<Xid>,
     /// Whether one of those commits was a deletion's.
     has_settled_deletion: bool,
-    /// The last inserter and updater asked about. An unfinished one may be remembered past its end.
-    outcomes: [Option<(Xid, Outcome)>; 2],
+    last_inserter: LastOutcome,
+    last_updater: LastOutcome,
+}
+
+/// The transaction that was last asked about. An unfinished one may be remembered past its end.
+#[derive(Default)]
+struct LastOutcome(Option<(Xid, Outcome)>);
+
+impl LastOutcome {
+    fn of(&mut self, xid: Xid) -> Outcome {
+        let known = self.0.filter(|(other, _)| *other == xid);
+        self.0.insert(known.unwrap_or_else(|| (xid, xid.outcome()))).1
+    }
 }
 
 impl Horizon {
@@ -36,16 +47,18 @@ impl Horizon {
     }
 
     pub fn at(table: Table, xid: Xid) -> Self {
-        Self { table, xid, newest_settled: None, has_settled_deletion: false, outcomes: [None; 2] }
+        Self {
+            table,
+            xid,
+            newest_settled: None,
+            has_settled_deletion: false,
+            last_inserter: LastOutcome::default(),
+            last_updater: LastOutcome::default(),
+        }
     }
 
     pub fn xid(&self) -> Xid {
         self.xid
-    }
-
-    fn outcome(&mut self, role: usize, xid: Xid) -> Outcome {
-        let known = self.outcomes[role].filter(|(other, _)| *other == xid);
-        self.outcomes[role].insert(known.unwrap_or_else(|| (xid, xid.outcome()))).1
     }
 
     fn is_settled(&mut self, committed: Xid) -> bool {
@@ -58,7 +71,8 @@ impl Horizon {
     }
 
     pub fn fate(&mut self, origin: Origin, state: RowState) -> Fate {
-        let inserter = if origin.is_frozen() { Outcome::Committed } else { self.outcome(0, origin.xid) };
+        let inserter =
+            if origin.is_frozen() { Outcome::Committed } else { self.last_inserter.of(origin.xid) };
         let ending = state.updater.map_or(Fate::Live, |updater| self.ending(updater));
         match (inserter, ending) {
             (Outcome::Aborted, _) | (_, Fate::Dead) => Fate::Dead,
@@ -72,7 +86,7 @@ impl Horizon {
         if updater.ending == Ending::Withdrawn {
             return Fate::Dead;
         }
-        match self.outcome(1, updater.xid) {
+        match self.last_updater.of(updater.xid) {
             Outcome::Aborted => Fate::Live,
             Outcome::Current | Outcome::Running => Fate::Deleting(updater.xid),
             Outcome::Committed if self.is_settled(updater.xid) => {
@@ -86,7 +100,7 @@ impl Horizon {
     /// The origin to store for a row that is not dead: frozen if it can be.
     pub fn freeze(&mut self, origin: Origin) -> Origin {
         let can_freeze = !origin.is_frozen()
-            && self.outcome(0, origin.xid) == Outcome::Committed
+            && self.last_inserter.of(origin.xid) == Outcome::Committed
             && self.is_settled(origin.xid);
         if can_freeze { origin.frozen() } else { origin }
     }

@@ -49,6 +49,11 @@ impl Meta {
     }
 }
 
+/// A bound above the number of every row so far.
+pub fn row_end(table: Table) -> u64 {
+    Meta::read(table).map_or(0, |meta| meta.next_row.get())
+}
+
 /// The locked metapage. It comes first in the lock order.
 pub struct MetaPage {
     pub page: Page,

@@ -7,7 +7,7 @@ use pgcolumnar_format::RowMask;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::directory::{self, Container};
-use super::meta::Meta;
+use super::meta::row_end;
 use super::piece::{Piece, StripePiece, TailPiece};
 use super::span::{Content, Span};
 use super::stripe::Stripe;
@@ -100,7 +100,7 @@ impl TableScan {
         if !viewer.is_mvcc() {
             write::flush_table(viewer.table());
         }
-        let end = Meta::read(viewer.table()).map_or(0, |meta| meta.next_row.get());
+        let end = row_end(viewer.table());
         Self { viewer, end, remaining: 0..if shared.is_null() { end } else { 0 }, claimable: 0..end, shared }
     }
 

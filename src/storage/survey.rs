@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use pgcolumnar_format::{Bounds, Representation, Value};
 
-use super::meta::Meta;
+use super::meta::row_end;
 use super::scan::TAIL_PAGES_PER_SPAN;
 use super::span::{Content, Span};
 use super::table::Table;
@@ -30,7 +30,7 @@ pub struct Survey {
 impl Survey {
     /// Looks at up to `span_count` places of the table, from its first rows to its last.
     pub fn add(&mut self, table: Table, attribute_index: usize, span_count: u64) {
-        let end = Meta::read(table).map_or(0, |meta| meta.next_row.get());
+        let end = row_end(table);
         let mut next = 0;
         for place in 0..span_count {
             let start = next.max(end / span_count * place);

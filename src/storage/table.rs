@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ptr::NonNull;
 
 use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode, pg_sys};
+use pgrx::{PgList, PgLogLevel, PgSqlErrorCode, pg_sys};
 
 use crate::compat;
 
@@ -53,6 +53,16 @@ impl Table {
     pub fn live_attribute_indexes(self) -> Vec<usize> {
         let attributes = self.attributes();
         (0..attributes.len()).filter(|&index| !attributes[index].attisdropped).collect()
+    }
+
+    pub fn index_oids(self) -> Vec<pg_sys::Oid> {
+        // SAFETY: the relation is open, and the list is a copy for us to free.
+        unsafe {
+            let list = PgList::<pg_sys::Oid>::from_pg(pg_sys::RelationGetIndexList(self.relation()));
+            let oids = list.iter_oid().collect();
+            pg_sys::list_free(list.into_pg());
+            oids
+        }
     }
 
     pub fn block_count(self) -> u32 {

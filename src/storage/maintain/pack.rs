@@ -19,6 +19,7 @@ use crate::storage::{space, tail};
 
 /// A stripe is rewritten once one row in so many is dead.
 const DEAD_ROW_RATIO: usize = 5;
+/// Bounds the memory that the candidates for one rewrite take.
 const GROUP_LENGTH_LIMIT: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -148,8 +149,12 @@ impl Packer<'_> {
 
         let mut must_go = true;
         if let Content::Stripe { stripe, status, .. } = &span.content {
-            must_go =
-                self.effort == Effort::Full || census.dead.count() * DEAD_ROW_RATIO >= stripe.row_count();
+            must_go = match self.effort {
+                Effort::Full => true,
+                // A small write must not wait for the rewriting that a bulk delete calls for.
+                Effort::Recent if !self.is_small(stripe) => kept_count == 0,
+                _ => census.dead.count() * DEAD_ROW_RATIO >= stripe.row_count(),
+            };
             if !must_go {
                 self.horizon.make_final();
                 stripe.settle(self.table, &census.dead, status.is_frozen() || census.can_freeze);

@@ -1,7 +1,8 @@
 //! Finds the blocks that errors and crashes have stranded, and gives the file's free end back.
 
-use pgrx::pg_sys;
+use pgrx::{PgTryBuilder, pg_sys};
 
+use crate::storage::change;
 use crate::storage::directory::{Container, Directory};
 use crate::storage::meta::{META_BLOCK, is_initialized};
 use crate::storage::page::Page;
@@ -81,7 +82,25 @@ pub fn reclaim(table: Table, may_lock: bool) {
     let is_worth_cutting =
         free_end > 0 && free_end >= TRUNCATION_BLOCK_COUNT.min(block_count / TRUNCATION_RATIO);
     if is_worth_cutting || !stranded_extents(table).is_empty() {
-        table.try_with_lock(pg_sys::AccessExclusiveLock, || reclaim_alone(table));
+        with_brief_exclusive_lock(table, reclaim_alone);
+    }
+}
+
+/// A standby holds a replayed lock until its transaction ends, which could be hours of VACUUM later. So this
+/// takes it in a subtransaction and rolls that back, which undoes no change to a page.
+fn with_brief_exclusive_lock(table: Table, action: fn(Table)) {
+    // SAFETY: these are the steps of a PL/pgSQL block with an exception handler.
+    unsafe {
+        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        PgTryBuilder::new(|| table.try_with_lock(pg_sys::AccessExclusiveLock, || action(table)))
+            .finally(|| {
+                pg_sys::RollbackAndReleaseCurrentSubTransaction();
+                (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+            })
+            .execute();
+        // Only flushed records are sent to standbys.
+        change::flush(table.needs_wal().then_some(pg_sys::XactLastRecEnd));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Copies a table into a new file under new row numbers, for VACUUM FULL and CLUSTER.
 
 use hashbrown::HashMap;
+use pgcolumnar_format::{Error, memory};
 
 use super::output::Output;
 use crate::api::options::Options;
@@ -8,7 +9,7 @@ use crate::storage::horizon::{Fate, Horizon};
 use crate::storage::meta::{MetaPage, is_initialized};
 use crate::storage::row::RowData;
 use crate::storage::state::{Ending, Lockers, RowState, States};
-use crate::storage::table::Table;
+use crate::storage::table::{Table, fail_to_buffer};
 use crate::storage::tree::ALL_KEYS;
 use crate::storage::values::Datums;
 use crate::storage::xid::Origin;
@@ -35,9 +36,12 @@ impl Rewrite {
         let mut successors = HashMap::new();
         for (rows, state) in is_initialized(old).then(|| States::of(old).iter(ALL_KEYS)).into_iter().flatten()
         {
-            if let Some(updater) =
-                state.updater.filter(|&updater| !matches!(horizon.ending(updater), Fate::Dead | Fate::Live))
+            if let Some(updater) = state.updater
+                && matches!(updater.ending, Ending::Updated { .. })
+                && !matches!(horizon.ending(updater), Fate::Dead | Fate::Live)
             {
+                let reserved = successors.try_reserve((rows.end - rows.start) as usize);
+                reserved.unwrap_or_else(|_| fail_to_buffer(Error::OutOfMemory));
                 successors.extend(rows.filter_map(|row| Some((updater.ending.successor(row)?, None))));
             }
         }
@@ -72,7 +76,10 @@ impl Rewrite {
         state.updater = state.updater.filter(|&updater| horizon.ending(updater) != Fate::Live);
         state.lockers = if state.lockers.running().is_empty() { Lockers::None } else { state.lockers };
         match state.updater.and_then(|updater| updater.ending.successor(old_row)) {
-            Some(successor) => self.updated.push((row, successor, state)),
+            Some(successor) => {
+                memory::make_room(&mut self.updated, 1).unwrap_or_else(fail_to_buffer);
+                self.updated.push((row, successor, state));
+            }
             None if state == RowState::default() => {}
             None => States::of(self.new).assign(row..row + 1, Some(state)),
         }

@@ -1,7 +1,7 @@
 //! Reads everything that a table stores, and raises an error at the first damage.
 
 use super::reclaim::accounted_extents;
-use crate::storage::meta::Meta;
+use crate::storage::meta::{Meta, row_end};
 use crate::storage::scan::TAIL_PAGES_PER_SPAN;
 use crate::storage::span::{Content, Span};
 use crate::storage::state::States;
@@ -51,8 +51,7 @@ pub fn verify(viewer: Viewer, is_still: bool) {
 
 /// Reads the visible values of some columns, whose indexes ascend.
 pub fn verify_columns(viewer: Viewer, attribute_indexes: &[usize]) {
-    let end = Meta::read(viewer.table()).map_or(0, |meta| meta.next_row.get());
-    Span::iter(viewer.table(), 0..end, TAIL_PAGES_PER_SPAN)
+    Span::iter(viewer.table(), 0..row_end(viewer.table()), TAIL_PAGES_PER_SPAN)
         .for_each(|span| verify_rows(&span, viewer, attribute_indexes));
 }
 

@@ -3,13 +3,11 @@
 //! A buffer may outlive its command. It is flushed before anything needs its rows on disk: a scan, another
 //! command's insert, a change of the table's file, parallel workers, and commit. Abort discards it.
 
-mod checks;
 mod writer;
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-pub use checks::Action;
 use hashbrown::HashMap;
 use pgrx::pg_sys;
 use writer::Writer;
@@ -45,10 +43,16 @@ fn with_writers<R>(action: impl FnOnce(&mut Writers) -> R) -> R {
 
 /// Stores a row and returns its number.
 #[inline]
-pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect, action: Action) -> u64 {
+pub fn insert(table: Table, origin: Origin, datums: Datums, expect: Expect) -> u64 {
+    write(table, origin, |writer| writer.insert(table, datums, expect))
+}
+
+/// Stores the new version of an updated row, and returns its number.
+#[inline]
+pub fn insert_version(table: Table, origin: Origin, datums: Datums) -> u64 {
     write(table, origin, |writer| {
-        writer.is_update |= matches!(action, Action::Update);
-        writer.insert(table, datums, expect)
+        writer.is_update = true;
+        writer.insert(table, datums, Expect::Rows(1))
     })
 }
 

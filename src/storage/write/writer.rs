@@ -103,7 +103,7 @@ impl Writer {
         };
         self.row_count += 1;
         let stored_origin = self.stored_origin(expect);
-        if is_large && *self.may_buffer.get_or_insert_with(|| !super::checks::has_index_reading_rows(table)) {
+        if is_large && *self.may_buffer.get_or_insert_with(|| !has_index_reading_rows(table)) {
             self.insert_buffered(table, stored_origin, datums)
         } else {
             self.insert_directly(table, stored_origin, datums)
@@ -252,6 +252,23 @@ impl Buffer {
         }
         Some(meta)
     }
+}
+
+/// Whether another backend's constraint check may have to read our rows' values, not only wait for us.
+fn has_index_reading_rows(table: Table) -> bool {
+    // SAFETY: a `pg_index` row's key vector has `indnatts` entries.
+    table.index_oids().into_iter().any(|oid| unsafe {
+        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as _, oid.into());
+        // DROP INDEX CONCURRENTLY may have finished with it.
+        if tuple.is_null() {
+            return false;
+        }
+        let index = &*pg_sys::GETSTRUCT(tuple).cast::<pg_sys::FormData_pg_index>();
+        let has_expression = index.indkey.values.as_slice(index.indnatts as usize).contains(&0);
+        let reads_rows = index.indisexclusion || (index.indisunique && has_expression);
+        pg_sys::ReleaseSysCache(tuple);
+        reads_rows
+    })
 }
 
 /// Puts a stripe in the place of its rows' reservation. That is one directory entry, so this is atomic.
