@@ -115,3 +115,36 @@ pub fn make_only_aggregate(call: &mut pg_sys::Aggref) {
     }
     let _ = call;
 }
+
+#[cfg(pg_since = "19")]
+pub use pg_sys::UniquePath;
+#[cfg(not(pg_since = "19"))]
+pub use pg_sys::UpperUniquePath as UniquePath;
+
+/// The conditions on window functions that end a partition once they fail. Before 15 there are none.
+///
+/// # Safety
+/// `path` is valid.
+pub unsafe fn run_conditions(path: &pg_sys::WindowAggPath) -> *mut List {
+    cfg_select! {
+        pg_since = "17" => path.runCondition,
+        // SAFETY: by the caller's promise.
+        pg_since = "15" => unsafe { (*path.winclause).runCondition },
+        _ => {{
+            let _ = path;
+            null_mut()
+        }}
+    }
+}
+
+/// # Safety
+/// `keys` is a list of expressions of the query that `root` plans.
+pub unsafe fn estimate_group_count(root: *mut PlannerInfo, keys: *mut List, row_count: f64) -> f64 {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        cfg_select! {
+            pg_since = "14" => pg_sys::estimate_num_groups(root, keys, row_count, null_mut(), null_mut()),
+            _ => pg_sys::estimate_num_groups(root, keys, row_count, null_mut()),
+        }
+    }
+}

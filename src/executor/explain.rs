@@ -129,18 +129,15 @@ impl Printer {
             };
             Some([&self.text(key), direction.as_bytes(), nulls.as_bytes()].concat())
         });
+        self.list(c"Group Key", top.groups.iter().map(|&key| self.text(key)));
         self.list(c"Sort Key", keys);
         for (label, bound) in [(c"Limit", top.count), (c"Offset", top.offset)] {
-            let number = bound.cast::<pg_sys::Const>().filter(|constant| !constant.constisnull);
-            let text = |bound| {
-                number.map_or_else(
-                    || self.text(bound),
-                    |number| (number.constvalue.value() as i64).to_string().into_bytes(),
-                )
+            let text = |bound: Expression| {
+                bound.as_integer().map_or_else(|| self.text(bound), |number| number.to_string().into_bytes())
             };
             self.list(label, bound.non_null().map(text));
         }
-        top.keys.iter().filter_map(|key| key.obstacle()).collect()
+        top.groups.iter().chain(&top.keys).filter_map(|key| key.obstacle()).collect()
     }
 
     /// Returns what PostgreSQL evaluates for the step.

@@ -3,9 +3,9 @@
 //! PostgreSQL pins each page and finds its visible tuples. Only the needed attributes are then taken from
 //! them, a column at a time, and the engine evaluates the scan's conditions.
 
-use pgcolumnar_engine::vector::EvalError;
 use pgcolumnar_engine::Rows;
 use pgcolumnar_engine::cpu::{CACHE_LINE_BYTES, prefetch};
+use pgcolumnar_engine::vector::EvalError;
 use pgcolumnar_format::{ColumnBuffer, Value};
 use pgrx::pg_sys::{self, Datum, HeapTupleHeaderData, ScanDirection, ScanState};
 

@@ -97,10 +97,8 @@ pub unsafe fn add_distinct_path(input: Input, output: *mut RelOptInfo) -> Result
     // SAFETY: by the caller's promise.
     unsafe {
         let (root, query) = (&*input.root, &*(*input.root).parse);
-        if query.hasDistinctOn || query.hasTargetSRFs {
-            return Err(
-                "DISTINCT ON, and DISTINCT over a set-returning function, run in PostgreSQL".to_owned()
-            );
+        if query.hasTargetSRFs {
+            return Err("DISTINCT over a set-returning function runs in PostgreSQL".to_owned());
         }
         let keys = Keys::of(root, query.distinctClause)?.expressions;
         let target = root.upper_targets[UpperRelationKind::UPPERREL_DISTINCT as usize];

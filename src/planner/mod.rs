@@ -5,6 +5,7 @@
 //! be an input. The executor fuses adjacent steps into one plan of the engine.
 
 pub mod aggregate_call;
+mod contenders;
 mod cost;
 pub mod expr;
 mod grouping;
@@ -128,6 +129,12 @@ unsafe extern "C-unwind" fn add_upper_paths(
         let outcome = match stage {
             UpperRelationKind::UPPERREL_GROUP_AGG => {
                 find_input().map(|input| grouping::add_group_path(input, output, &*extra.cast()))
+            }
+            UpperRelationKind::UPPERREL_WINDOW => {
+                find_input().map(|input| contenders::add_window_path(input, output))
+            }
+            UpperRelationKind::UPPERREL_DISTINCT if (*(*root).parse).hasDistinctOn => {
+                find_input().map(|input| contenders::add_distinct_on_path(input, output))
             }
             UpperRelationKind::UPPERREL_DISTINCT => {
                 find_input().map(|input| grouping::add_distinct_path(input, output))

@@ -86,15 +86,12 @@ fn new_step(root: &PlannerInfo, keys: Vec<Expression>, orders: Vec<*mut SortGrou
     let (offset, count) =
         unsafe { (Expression::new((*root.parse).limitOffset), Expression::new((*root.parse).limitCount)) };
     let is_final = constant_bounds(offset, count).is_some();
-    TopN { keys, orders, offset, count, is_final }
+    TopN { keys, orders, groups: Vec::new(), offset, count, is_final }
 }
 
 /// PostgreSQL's Limit deals with the odd cases: no limit, no rows, and the errors for negative numbers.
 fn constant_bounds(offset: Expression, count: Expression) -> Option<(f64, f64)> {
-    let value = |bound: Expression| {
-        let constant = bound.cast::<pg_sys::Const>().filter(|constant| !constant.constisnull)?;
-        Some(constant.constvalue.value() as i64 as f64)
-    };
+    let value = |bound: Expression| Some(bound.as_integer()? as f64);
     let (offset, count) = (offset.non_null().map_or(Some(0.0), value)?, value(count)?);
     (offset >= 0.0 && count > 0.0).then_some((offset, count))
 }

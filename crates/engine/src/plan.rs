@@ -28,6 +28,13 @@ pub enum Plan {
         offset: u64,
         count: u64,
     },
+    /// Passes on, in their order, at least the rows that fewer than `count` rows with equal `keys` sort before.
+    Contenders {
+        input: Box<Plan>,
+        keys: Vec<Expr>,
+        order: SortKey,
+        count: usize,
+    },
     Limit {
         input: Box<Plan>,
         offset: u64,
@@ -223,9 +230,10 @@ impl Plan {
             Self::Project { expressions, .. } => expressions.iter().map(|expression| expression.ty).collect(),
             Self::Aggregate(aggregation) => aggregation.column_types(),
             Self::Join(join) => [join.probe.column_types(), join.build.column_types()].concat(),
-            Self::Filter { input, .. } | Self::TopN { input, .. } | Self::Limit { input, .. } => {
-                input.column_types()
-            }
+            Self::Filter { input, .. }
+            | Self::TopN { input, .. }
+            | Self::Contenders { input, .. }
+            | Self::Limit { input, .. } => input.column_types(),
             Self::Union(inputs) => {
                 let mut types = inputs[0].column_types();
                 for (column, other) in

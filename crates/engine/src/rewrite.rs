@@ -15,6 +15,9 @@ pub fn rewrite(plan: Plan) -> Plan {
         Plan::Aggregate(aggregation) => aggregate(aggregation),
         Plan::Join(plan) => join(plan),
         Plan::TopN { input, order, offset, count } => top_n(rewrite(*input), order, offset, count),
+        Plan::Contenders { input, keys, order, count } => {
+            Plan::Contenders { input: Box::new(rewrite(*input)), keys, order, count }
+        }
         Plan::Limit { input, offset, count } => limit(rewrite(*input), offset, count),
         Plan::Union(inputs) => Plan::Union(inputs.into_iter().map(rewrite).collect()),
     }

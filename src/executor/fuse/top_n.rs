@@ -12,6 +12,9 @@ use crate::planner::top_n::fits_in_memory;
 
 impl Fuser {
     pub(super) fn top_n(&self, top: &TopN, input: Stream, width: i32) -> Stream {
+        if !top.groups.is_empty() {
+            return self.contenders(top, input);
+        }
         let (offset, count) = match (self.bound(top.offset), self.bound(top.count)) {
             (offset, Some(count)) if top.is_final => (offset.unwrap_or(0) as u64, count as u64),
             (offset @ (None | Some(0..)), Some(count @ 1..)) => {
@@ -23,16 +26,7 @@ impl Fuser {
             }
             _ => return input,
         };
-        let key = |(index, &key): (usize, &Expression)| {
-            let order = top.order(index).expect("the planner accepted the key");
-            SortKey {
-                expression: sort_key(self.translate(key, &input), key.type_oid()),
-                collation: order.collation,
-                is_descending: order.is_descending,
-                nulls_first: order.nulls_first,
-            }
-        };
-        let order: Vec<_> = top.keys.iter().enumerate().map(key).collect();
+        let order = self.sort_keys(top, &input);
         let below = Box::new(input.plan);
         let plan = if order.is_empty() {
             Plan::Limit { input: below, offset, count: Some(count) }
@@ -40,6 +34,30 @@ impl Fuser {
             Plan::TopN { input: below, order, offset, count }
         };
         Stream::new(plan, RowCount::Limit { input: Box::new(input.rows), offset, count }, count as f64)
+    }
+
+    fn contenders(&self, top: &TopN, input: Stream) -> Stream {
+        let (keys, order) =
+            (self.translate_all(&top.groups, &input), self.sort_keys(top, &input).swap_remove(0));
+        let count = top.count.as_integer().expect("the planner found a constant") as usize;
+        Stream::new(
+            Plan::Contenders { input: Box::new(input.plan), keys, order, count },
+            input.rows,
+            input.most_rows,
+        )
+    }
+
+    fn sort_keys(&self, top: &TopN, input: &Stream) -> Vec<SortKey> {
+        let key = |(index, &key): (usize, &Expression)| {
+            let order = top.order(index).expect("the planner accepted the key");
+            SortKey {
+                expression: sort_key(self.translate(key, input), key.type_oid()),
+                collation: order.collation,
+                is_descending: order.is_descending,
+                nulls_first: order.nulls_first,
+            }
+        };
+        top.keys.iter().enumerate().map(key).collect()
     }
 
     /// The value of a LIMIT or OFFSET, if it has one.

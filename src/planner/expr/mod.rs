@@ -13,6 +13,7 @@ mod time;
 mod translator;
 mod types;
 
+pub use kind::is_builtin;
 use pgcolumnar_engine::expr::Expr;
 use pgrx::pg_sys;
 use translator::Translator;

@@ -31,7 +31,8 @@ expression_nodes!(
     PlaceHolderVar = T_PlaceHolderVar,
     RowExpr = T_RowExpr,
     SubLink = T_SubLink,
-    Var = T_Var
+    Var = T_Var,
+    WindowFunc = T_WindowFunc
 );
 
 /// A valid expression tree, a list of them, or nothing.
@@ -47,6 +48,8 @@ impl PartialEq for Expression {
 }
 
 impl Expression {
+    pub const NONE: Self = Self(ptr::null_mut());
+
     /// # Safety
     /// `node` is null, or a planned expression or a list of them.
     pub unsafe fn new<T>(node: *mut T) -> Self {
@@ -72,6 +75,13 @@ impl Expression {
     }
 
     /// The text of a [`Self::note`].
+    /// The value of an integer constant other than NULL.
+    pub fn as_integer(self) -> Option<i64> {
+        let constant = self.cast::<pg_sys::Const>().filter(|constant| !constant.constisnull)?;
+        matches!(constant.consttype, pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID)
+            .then(|| constant.constvalue.value() as i64)
+    }
+
     pub fn as_note(&self) -> Option<&CStr> {
         let constant =
             self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;

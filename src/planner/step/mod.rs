@@ -44,9 +44,11 @@ pub struct TopN {
     pub keys: Vec<Expression>,
     /// One for each key.
     pub orders: Vec<*mut SortGroupClause>,
+    /// If there are any, the count is a constant that holds for each group of these keys.
+    pub groups: Vec<Expression>,
     pub offset: Expression,
     pub count: Expression,
-    /// False if PostgreSQL's own Sort and Limit follow. The step then only drops rows that they would drop.
+    /// False if PostgreSQL's own nodes sort and cut the rows. The step then only drops rows that they would drop.
     pub is_final: bool,
 }
 
@@ -81,21 +83,22 @@ impl Step {
 
     fn to_list(&self) -> *mut List {
         let index_lists = |lists: &[Vec<usize>]| list_of(lists.iter().map(|list| integer_list(list)));
-        list_of(match self {
-            Self::Join(join) => return join.to_list(),
-            Self::Aggregate(grouping) => [
+        match self {
+            Self::Join(join) => join.to_list(),
+            Self::Aggregate(grouping) => list_of([
                 expression_list(&grouping.keys),
                 expression_list(&grouping.aggregates),
                 index_lists(&grouping.sets),
                 index_lists(&grouping.grouping_calls),
-            ],
-            Self::TopN(top) => [
+            ]),
+            Self::TopN(top) => list_of([
                 expression_list(&top.keys),
                 list_of(top.orders.iter().copied()),
                 expression_list(&[top.offset, top.count]),
                 integer_list(&[top.is_final.into()]),
-            ],
-        })
+                expression_list(&top.groups),
+            ]),
+        }
     }
 
     /// # Safety
@@ -118,6 +121,7 @@ impl Step {
             Self::TopN(TopN {
                 keys,
                 orders,
+                groups: Expression::all(fields[4]).to_vec(),
                 offset: bounds[0],
                 count: bounds[1],
                 is_final: integers(fields[3]) == [1],
@@ -163,7 +167,7 @@ impl Step {
     pub fn expressions(&self) -> Expression {
         Expression::list(&match self {
             Self::Aggregate(grouping) => [&grouping.keys[..], &grouping.aggregates[..]].concat(),
-            Self::TopN(top) => [&top.keys[..], &[top.offset, top.count]].concat(),
+            Self::TopN(top) => [&top.keys[..], &top.groups, &[top.offset, top.count]].concat(),
             Self::Join(join) => join.expressions(),
         })
     }
@@ -184,7 +188,10 @@ impl Step {
                 bind(&mut grouping.keys);
                 bind(&mut grouping.aggregates);
             }
-            Self::TopN(top) => bind(&mut top.keys),
+            Self::TopN(top) => {
+                bind(&mut top.keys);
+                bind(&mut top.groups);
+            }
             Self::Join(join) => join.bind(inputs, &plans[1]),
         }
     }

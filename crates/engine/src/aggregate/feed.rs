@@ -24,7 +24,7 @@ const APPENDED_GROUP_COUNT: usize = 64_000;
 const APPENDED_RUN_COUNT: usize = 12;
 const BLOCK_BYTES: usize = 8 << 20;
 /// What a table may take before the query has asked for its share of memory.
-const INITIAL_TABLE_BYTES: usize = 1 << 20;
+pub const INITIAL_TABLE_BYTES: usize = 1 << 20;
 
 /// How an aggregation shares the query's memory: a third for runs, and an eighth each for tables and for
 /// open blocks. The rest is for growing buffers, the scan, and what the allocator retains.

@@ -83,6 +83,11 @@ impl<'a> Keys<'a> {
         self.index.size_bytes() + lengths.sum::<usize>() * self.index.group_count()
     }
 
+    /// What the numbered strings take, those that no group has included.
+    pub fn string_bytes(&self) -> usize {
+        self.columns.iter().flat_map(|column| &column.strings).map(Strings::size_bytes).sum()
+    }
+
     /// Returns the rows' groups, and how many groups there now are.
     pub fn assign(&mut self, vectors: &[&Vector], row_count: usize) -> Result<(Groups<'_>, usize)> {
         let mut fields = Vec::with_capacity(vectors.len() * 2);

@@ -3,6 +3,7 @@
 //! An aggregate with DISTINCT is a grouping of its own, by the keys and the argument, whose groups are then
 //! fed to the main one; so is `mode`, with a count. Each grouping set is such a family, and all of them share one pass over the input.
 
+mod contenders;
 mod feed;
 mod grouping;
 mod index;
@@ -20,6 +21,7 @@ mod table;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
+pub use self::contenders::Contenders;
 use self::feed::{FeedSink, Memory};
 use self::grouping::Grouping;
 use self::merge::{Demand, Merge};

@@ -4,7 +4,7 @@ use super::sequence::{Limit, Union};
 use super::top_n::{TopN, TopNInput};
 use super::transform::{Step, Transform};
 use super::{Operator, QueryState};
-use crate::aggregate::AggregateOperator;
+use crate::aggregate::{AggregateOperator, Contenders};
 use crate::expr::Expr;
 use crate::join::{JoinOperator, Shape};
 use crate::plan::{Aggregation, Plan, Scan, SortKey};
@@ -91,6 +91,11 @@ impl Builder<'_> {
                 Box::new(JoinOperator::new(shape, probe, build))
             }
             Plan::TopN { input, order, offset, count } => self.top_n(*input, order, (offset, count), columns),
+            Plan::Contenders { input, keys, order, count } => {
+                let used = with_columns_of(columns.clone(), keys.iter().chain([&order.expression]));
+                let input = self.operator(*input, used, Use::Pulled);
+                Box::new(Contenders::new(input, &keys, order, count, columns))
+            }
             Plan::Limit { input, offset, count } => Box::new(Limit {
                 input: match (*input, count) {
                     (Plan::Aggregate(aggregation), Some(count))

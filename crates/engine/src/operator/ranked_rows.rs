@@ -10,7 +10,8 @@ use crate::vector::{Value, abbreviation, compare, push_packed};
 
 impl SortKey {
     /// An integer in the wanted order, which may tie where the values do not.
-    pub(super) fn rank(&self, value: Value<'_>) -> i64 {
+    #[inline]
+    pub(crate) fn rank(&self, value: Value<'_>) -> i64 {
         match value {
             Value::Null => i64::MAX ^ -i64::from(self.nulls_first),
             _ => abbreviation(self.expression.ty, &self.collation, value) ^ -i64::from(self.is_descending),

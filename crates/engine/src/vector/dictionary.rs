@@ -122,6 +122,13 @@ impl Dictionary {
         Ok(*self.longest_bytes.get_or_init(|| longest.unwrap_or(0) as usize))
     }
 
+    /// What the entries take at most, once decoded.
+    pub fn most_bytes(&self) -> Result<usize, EvalError> {
+        let known = self.entries.get().map(|entries| Ok(entries.bytes.len()));
+        Ok(known.unwrap_or_else(|| Ok::<_, EvalError>(self.len * self.longest_bytes()?))?
+            + self.len * size_of::<u32>())
+    }
+
     /// Whether codes are known to ascend as their entries do bytewise.
     pub fn is_sorted(&self) -> bool {
         self.source().is_some_and(DictionarySource::is_sorted)

@@ -71,6 +71,7 @@ pub fn run(plan: &Plan, table: &[Row]) -> Vec<Row> {
                 |row: &Row| expressions.iter().map(|expression| evaluate(expression, row)).collect();
             run(input, table).iter().map(project).collect()
         }
+        Plan::Contenders { .. } => unreachable!("which rows pass is open, so the server tests cover it"),
         Plan::Aggregate(aggregation) => group(aggregation, &run(&aggregation.input, table)),
         Plan::TopN { input, order: keys, offset, count } => {
             let mut rows = run(input, table);

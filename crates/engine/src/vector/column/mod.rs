@@ -139,6 +139,11 @@ impl Vector {
         &self.heap.bytes[span.start as usize..span.end as usize]
     }
 
+    /// About what it takes, without its dictionary.
+    pub fn size_bytes(&self) -> usize {
+        size_of::<[i64; BATCH_ROWS]>() + self.heap.bytes.capacity()
+    }
+
     /// For the form `Bytes`: the strings of rows 0, 1, 2 and so on, if `fill_bytes` laid them end to end.
     pub fn contiguous(&self) -> Option<&Entries> {
         (self.heap.offsets.len() > 1).then_some(&self.heap)
