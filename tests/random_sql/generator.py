@@ -177,7 +177,17 @@ class Generator:
         random, self.parts = self.random, []
         conditions = "".join(f" AND {self.condition()}" for _ in range(random.choice([0, 0, 1, 1, 2])))
         source = f"FROM sample t WHERE {{rows}}{conditions}"
-        shape = random.choice(["rows", "top", "distinct", "total", "groups", "groups", "groups"])
+        shape = random.choice(["rows", "top", "first", "distinct", "total", "groups", "groups", "groups"])
+        if shape == "first":
+            key, order = (self.part(name) for name in random.sample(COMPARABLE, 2))
+            rows = f"SELECT t.id, {key} AS k, {order} AS o {source}"
+            order = f"o{self.direction()}, id"
+            ranked = f"SELECT id, row_number() OVER (PARTITION BY k ORDER BY {order}) n FROM ({rows}) r"
+            forms = [
+                f"SELECT DISTINCT ON (k) id FROM ({rows}) r ORDER BY k, {order}",
+                f"SELECT * FROM ({ranked}) q WHERE n <= 3",
+            ]
+            return Query(random.choice(forms), self.parts)
         if shape in ("rows", "top"):
             outputs = ", ".join(self.part(name) for name in random.sample(list(TYPES), 2))
             sql = f"SELECT t.id, {outputs} {source}"
