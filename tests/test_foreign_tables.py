@@ -106,6 +106,12 @@ def test_foreign_scan(events):
     )
 
 
+def test_a_correlated_subquery_reads_the_files_once(events):
+    sql = "SELECT count(*) FROM events a WHERE amount > (SELECT avg(amount) FROM events WHERE kind = a.kind)"
+    assert {scan["Actual Loops"] for scan in steps(events, sql, "scan", "ANALYZE")} == {1}
+    events.run(sql + " AND id < 20")
+
+
 def test_estimates(events):
     assert nodes(events, "TABLE events", "COSTS")[0]["Plan Rows"] == ROW_COUNT
     events.columnar.execute("ANALYZE events")
@@ -119,6 +125,18 @@ def test_slices_share_pages(db, folder):
     create_foreign_table(db, "f", folder)
     query = "SELECT count(*), sum(n) FROM f WHERE n % 7 = 0 AND text = n::text"
     assert db.execute(query).fetchone() == (len(numbers[::21]), sum(numbers[::21]))
+
+
+@pytest.mark.parametrize(("kind", "length"), [("text", 500_000), ("char(500000)", 1)])
+def test_long_values_are_decoded_a_few_at_a_time(twins, folder, kind, length):
+    table = pa.table({"v": pa.chunked_array([pa.array(["x" * length])] * 1000)})
+    pq.write_table(table, folder / "a.parquet", use_dictionary=False, write_batch_size=1, compression="zstd")
+    db = twins.connect().columnar
+    create_foreign_table(db, "f", folder, f"v {kind}")
+    db.execute("SET pgcolumnar.max_threads = 1")
+    assert value(db, "SELECT sum(octet_length(v)) FROM f") == 500_000_000
+    peak_kb = value(db, r"SELECT substring(pg_read_file('/proc/self/status') FROM 'VmHWM:\s*(\d+)')::int")
+    assert peak_kb < 300_000
 
 
 def test_unsigned_bounds(db, folder):

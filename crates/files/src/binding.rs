@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use pgcolumnar_engine::vector::{BATCH_ROWS, Entries, Form, PushEntry, Scalar, Vector};
-use pgcolumnar_format::{ColumnBuffer, ColumnKind, InputColumn};
+use pgcolumnar_format::{ColumnBuffer, ColumnKind, InputColumn, Value};
 
 use crate::array::Array;
 use crate::error::{Error, ErrorKind, Result};
-use crate::types::{Column, Field, Shape};
+use crate::types::{Column, Field, Shape, SqlType};
 use crate::value::{Conversion, Literal};
 
-pub const MOST_BATCH_ROWS: usize = 8192;
+const MOST_BATCH_ROWS: usize = 8192;
 pub const MOST_BATCH_BYTES: usize = 32 << 20;
 
 pub enum Binding {
@@ -64,10 +64,28 @@ impl Binding {
         if let Self::Field(field) = self { Some(field) } else { None }
     }
 
+    /// What a row takes however short the file's value is: a constant, or the padding of a `char(n)`.
+    pub(crate) fn least_row_bytes(&self) -> usize {
+        let padding = |ty| match ty {
+            SqlType::Text { most_characters: Some(length), is_padded: true } => length as usize,
+            _ => 0,
+        };
+        match self {
+            Self::Constant(_, value) if let Value::Bytes(bytes) = value.as_value() => bytes.len(),
+            Self::Constant(..) => 0,
+            Self::Field(field) => field.column.shape.scalars().into_iter().map(padding).sum(),
+        }
+    }
+
     /// Whether it gives stored values.
     pub fn is_direct(&self) -> bool {
         self.as_field().is_none_or(|field| field.conversion.is_some())
     }
+}
+
+/// How many rows of this size make a [`Batch`].
+pub fn batch_rows(row_bytes: usize) -> usize {
+    (MOST_BATCH_BYTES / row_bytes.max(1)).clamp(1, MOST_BATCH_ROWS)
 }
 
 pub fn repeated(kind: ColumnKind, value: &Scalar, row_count: usize) -> Result<InputColumn> {

@@ -17,7 +17,7 @@ use pgcolumnar_format::memory;
 
 use super::gather::gather;
 use super::types::shape_of;
-use crate::binding::{Batch, Binding, MOST_BATCH_BYTES, MOST_BATCH_ROWS, Part, repeated};
+use crate::binding::{Batch, Binding, MOST_BATCH_BYTES, Part, batch_rows, repeated};
 use crate::error::{Error, ErrorKind, Result, ensure, parse};
 use crate::types::Field;
 
@@ -133,7 +133,7 @@ impl ArrowFile {
                 undecoded: Some((message, self.dictionaries.clone())),
                 arrays: Vec::new(),
                 rows: 0..0,
-                batch_rows: MOST_BATCH_ROWS,
+                batch_rows: batch_rows(bindings.iter().map(Binding::least_row_bytes).sum()),
             }) as Box<dyn Part>
         }))
     }

@@ -11,7 +11,7 @@ use super::chunk::Chunk;
 use super::decoder::FlatDecoder;
 use super::nested::NestedReader;
 use super::row_group::Slice;
-use crate::binding::{Batch, Binding, MOST_BATCH_BYTES, MOST_BATCH_ROWS, Part, append, repeated};
+use crate::binding::{Batch, Binding, Part, append, batch_rows, repeated};
 use crate::error::Result;
 
 pub struct SlicePart {
@@ -52,7 +52,7 @@ impl SlicePart {
             }
             self.readers.push(reader);
         }
-        self.batch_rows = (MOST_BATCH_BYTES / row_bytes).clamp(1, MOST_BATCH_ROWS);
+        self.batch_rows = batch_rows(row_bytes);
         Ok(())
     }
 

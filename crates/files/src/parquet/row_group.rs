@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use parquet::file::metadata::ColumnChunkMetaData;
-use pgcolumnar_engine::vector::BATCH_ROWS;
 use pgcolumnar_engine::{Decoder, EncodedRows};
 
 use super::chunk::Chunk;
@@ -79,7 +78,7 @@ impl RowGroup {
 
     fn next_slice(&mut self, most_rows: usize) -> Option<Arc<Slice>> {
         let (group, index) = (&self.shared, self.next_slice);
-        let most_rows = most_rows.min(SLICE_BYTES / group.row_bytes()).max(BATCH_ROWS);
+        let most_rows = most_rows.min(SLICE_BYTES / group.row_bytes());
         // Where a row starts in a nested column is only known from reading up to it.
         let slice_count = if self.is_direct() { group.row_count.div_ceil(most_rows).max(1) } else { 1 };
         let stride = group.row_count.div_ceil(slice_count);
@@ -114,12 +113,13 @@ impl Shared {
         leaves.filter_map(|leaf| self.file.metadata.row_group(self.index).columns().get(leaf))
     }
 
-    /// About what a row takes in decoded pages. At least 1.
+    /// About what a row takes once it is decoded, from 1 to the size of a slice.
     pub fn row_bytes(&self) -> usize {
         let size =
             |chunk: &ColumnChunkMetaData| chunk.uncompressed_size() as f64 + 4.0 * chunk.num_values() as f64;
-        ((self.chunk_metadata().map(size).sum::<f64>() / self.row_count as f64) as usize)
-            .clamp(1, SLICE_BYTES)
+        let mean = self.chunk_metadata().map(size).sum::<f64>() / self.row_count as f64;
+        let least: usize = self.bindings.iter().map(Binding::least_row_bytes).sum();
+        (mean as usize).saturating_add(least).clamp(1, SLICE_BYTES)
     }
 
     pub fn chunk(&self, column: usize) -> Result<&Chunk> {
