@@ -145,6 +145,14 @@ def test_the_first_error_is_heaps(twins):
     assert states == {b"22P02", b"23505"}
 
 
+def test_a_default_that_turns_null(twins):
+    twins.run(
+        TABLE, "CREATE SEQUENCE s", "ALTER TABLE t ADD d int NOT NULL DEFAULT nullif(nextval('s'), 5000)"
+    )
+    assert compare_copy(twins, "COPY t (k, v, n) FROM {source}", lines(0, 9000)).error["SQLSTATE"] == b"23502"
+    assert twins.run("SELECT currval('s')") == [("5000",)]
+
+
 def test_a_client_that_gives_up(twins):
     twins.run(TABLE)
     for data, state in (lines(0, 9000), b"57014"), (around(b"x\ta\t1\n"), b"22P02"):

@@ -404,6 +404,7 @@ def test_damage_is_an_error_and_never_a_crash(db, folder, name):
     )
     pq.write_table(table, folder / "a.parquet", compression="none", use_dictionary=["c21"])
     db.execute(f"CREATE TABLE t ({column_definitions(db, folder)}) USING heap")
+    create_foreign_table(db, "f", folder / "a.parquet")
     if "arrow" in name:
         write_arrow(
             path, table, pa.ipc.new_stream if name.endswith("s") else pa.ipc.new_file, compression="lz4"
@@ -416,6 +417,8 @@ def test_damage_is_an_error_and_never_a_crash(db, folder, name):
         )
         path.write_bytes(whole[:at] + patch + whole[at + len(patch) :])
         try:
+            if name == "a.parquet":
+                db.execute("SELECT c0, c10, c21 FROM f WHERE c5 >= 0 AND c21 > '' ORDER BY c10 LIMIT 5")
             load(db, "t", path)
         except psycopg.Error as error:
             assert error.sqlstate and error.sqlstate[:2] in ("22", "42", "54", "0A"), f"{at} {patch}: {error}"

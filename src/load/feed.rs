@@ -141,6 +141,9 @@ impl Feed {
     }
 
     /// As `next_row`, or `None` if it has left rows to count instead.
+    ///
+    /// # Safety
+    /// As for `next_row`.
     unsafe fn advance(&mut self, context: *mut ExprContext) -> Option<bool> {
         let mut state = self.state;
         // SAFETY: by the caller's promise. The context's memory holds nothing of the row yet.

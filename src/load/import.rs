@@ -48,6 +48,8 @@ pub unsafe fn import(relation: pg_sys::Relation, attribute_indexes: &[usize], ne
     }
 }
 
+/// # Safety
+/// The relation is open.
 unsafe fn refuse_what_copy_would(relation: pg_sys::Relation) {
     // SAFETY: the relation is open.
     unsafe {

@@ -1,4 +1,7 @@
 //! Turns the rows of a batch into what the table needs: a slot of Datums, or whole columns.
+//!
+//! A *late* value is one that PostgreSQL has to compute or check row by row: with an input function, a domain's
+//! constraints or a default.
 
 use std::ops::Range;
 use std::ptr::{null, null_mut};
@@ -164,17 +167,11 @@ impl Target {
                     self.find_null_violation(batch, first);
                 }
                 let rows = first..next_odd_row.min(self.first_null_violation);
-                let (count, is_next_computed) = self.store_columns(table, batch, rows, source, context);
+                let (count, has_late_null) = self.store_columns(table, batch, rows, source, context);
                 *row += count;
-                if is_next_computed {
-                    // It violates a constraint, so the count no longer matters.
-                    let (values, nulls) = self.slot_arrays(context);
-                    let late: Vec<_> =
-                        self.late_indexes().map(|index| (index, values[index], nulls[index])).collect();
-                    self.fill_stored(batch, *row, context);
-                    let (values, nulls) = self.slot_arrays(context);
-                    late.into_iter()
-                        .for_each(|(index, value, is_null)| (values[index], nulls[index]) = (value, is_null));
+                if has_late_null {
+                    // COPY will raise the error, so the count no longer matters.
+                    self.fill_around_late(batch, *row, context);
                     return Outcome::Filled;
                 }
                 if count > 0 {
@@ -193,7 +190,10 @@ impl Target {
     }
 
     /// Appends as many of `rows` as need no attention, and returns that number.
-    /// Also returns whether the slot has the late values of the row after them.
+    /// Also returns whether the next row has a late NULL where none may be. The slot then has its late values.
+    ///
+    /// # Safety
+    /// As for `load`.
     unsafe fn store_columns(
         &mut self,
         table: Table,
@@ -205,7 +205,7 @@ impl Target {
         let mut late: Vec<_> = (self.late_indexes())
             .map(|index| (index, ColumnBuffer::new(ColumnType::of(&self.attributes[index]).kind())))
             .collect();
-        let mut is_next_computed = false;
+        let mut has_late_null = false;
         // SAFETY: by the caller's promise. Each late value in the slot has its attribute's type.
         unsafe {
             for row in if late.is_empty() { 0..0 } else { rows.clone() } {
@@ -213,9 +213,9 @@ impl Target {
                 source.point_at(row);
                 let is_valid = self.compute_late(batch, row, context);
                 let (values, nulls) = self.slot_arrays(context);
-                is_next_computed = is_valid
+                has_late_null = is_valid
                     && late.iter().any(|&(index, _)| nulls[index] && self.attributes[index].attnotnull);
-                if !is_valid || is_next_computed {
+                if !is_valid || has_late_null {
                     rows.end = row;
                     break;
                 }
@@ -242,7 +242,7 @@ impl Target {
             }
             am::insert::insert_columns(table, &parts, rows.len(), self.cid, self.options);
         }
-        (rows.len(), is_next_computed)
+        (rows.len(), has_late_null)
     }
 
     /// The attributes that `compute_late` fills.
@@ -251,6 +251,8 @@ impl Target {
         inputs.chain(self.defaults.iter().map(|default| default.0))
     }
 
+    /// # Safety
+    /// As for `load`, and no earlier result is still in use.
     unsafe fn slot_arrays<'a>(&self, context: *mut ExprContext) -> (&'a mut [Datum], &'a mut [bool]) {
         // SAFETY: the slot has an entry for each attribute.
         unsafe {
@@ -262,6 +264,9 @@ impl Target {
 
     /// Runs a row's input functions, domain checks and defaults, in COPY's order.
     /// False after an error that `ON_ERROR` is to handle.
+    ///
+    /// # Safety
+    /// As for `load`.
     #[inline]
     unsafe fn compute_late(&mut self, batch: &Batch, row: usize, context: *mut ExprContext) -> bool {
         let mut state = self.state;
@@ -302,7 +307,28 @@ impl Target {
         true
     }
 
+    /// As `fill_stored`, but keeps the late values, since computing them again could advance a sequence.
+    ///
+    /// # Safety
+    /// As for `load`.
+    unsafe fn fill_around_late(&mut self, batch: &Batch, row: usize, context: *mut ExprContext) {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let (values, nulls) = self.slot_arrays(context);
+            let late: Vec<_> =
+                self.late_indexes().map(|index| (index, values[index], nulls[index])).collect();
+            self.fill_stored(batch, row, context);
+            let (values, nulls) = self.slot_arrays(context);
+            for (index, value, is_null) in late {
+                (values[index], nulls[index]) = (value, is_null);
+            }
+        }
+    }
+
     /// Puts a row's stored values in the slot, and makes the others NULL.
+    ///
+    /// # Safety
+    /// As for `load`.
     #[inline]
     unsafe fn fill_stored(&mut self, batch: &Batch, row: usize, context: *mut ExprContext) {
         if !self.tile.rows.contains(&row) {

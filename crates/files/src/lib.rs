@@ -4,6 +4,8 @@
 //! A [`Binding`] says how one column of a table is read from one file. A file is then read in [`Part`]s, or
 //! scanned by the engine in [`RowGroup`]s. The module [`export`] writes files.
 
+#![forbid(unsafe_code)]
+
 mod array;
 mod arrow;
 mod binding;

@@ -39,7 +39,12 @@ pub(super) enum Encoding {
 }
 
 /// One column of one row group.
-pub struct Encoded(pub(super) Vec<EncodedChunk>, pub(super) Option<ArrayRef>);
+pub struct Encoded {
+    /// For Parquet, one for each leaf.
+    pub(super) chunks: Vec<EncodedChunk>,
+    /// For Arrow.
+    pub(super) array: Option<ArrayRef>,
+}
 
 impl Layout {
     /// Takes the name, the types and the nullability of each column. Without a codec, it is the format's usual one.
@@ -87,13 +92,13 @@ impl Layout {
                         .take_while(|&leaf| schema.get_column_root_idx(leaf) < column)
                         .count();
                     let leaves = &schema.columns()[first_leaf..];
-                    Encoded(
-                        own_parquet::write::encode(&raw, group.row_count, *is_nullable, leaves, *codec)?,
-                        None,
-                    )
+                    let chunks =
+                        own_parquet::write::encode(&raw, group.row_count, *is_nullable, leaves, *codec)?;
+                    Encoded { chunks, array: None }
                 }
                 Encoding::Arrow(schema, _) => {
-                    Encoded(Vec::new(), Some(arrow::write::encode(&raw, schema.field(column).data_type())?))
+                    let array = arrow::write::encode(&raw, schema.field(column).data_type())?;
+                    Encoded { chunks: Vec::new(), array: Some(array) }
                 }
             })
         };

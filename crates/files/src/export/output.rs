@@ -103,9 +103,9 @@ impl Output {
 
     pub fn write(&mut self, group: &Group, columns: Vec<Encoded>) -> Result<()> {
         let write = |writer: &mut Writer| match writer {
-            Writer::Parquet(writer) => writer.write(columns.into_iter().flat_map(|column| column.0)),
+            Writer::Parquet(writer) => writer.write(columns.into_iter().flat_map(|column| column.chunks)),
             Writer::Arrow(writer) => {
-                writer.write(columns.into_iter().filter_map(|column| column.1).collect())
+                writer.write(columns.into_iter().filter_map(|column| column.array).collect())
             }
         };
         self.writer(&group.folder).and_then(write).map_err(|error| error.writing(&self.target))
