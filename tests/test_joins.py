@@ -67,6 +67,18 @@ def test_semi_and_anti_joins_build_on_the_smaller_side(tables, test, outer, inne
 
 
 @pytest.mark.parametrize(
+    ("left", "right"),
+    [("k", "k"), ("k", "wide"), ("wide", "k"), ("price", "price"), ("code", "code"), ("k", "k + 1")],
+)
+def test_later_join_may_use_a_key_of_a_semi_joins_right_side(tables, left, right):
+    matches = f"SELECT FROM fact i WHERE i.{right} = o.{left} AND i.id < o.id AND i.{right} IN ({{}})"
+    matches = matches.format(f"SELECT {right} FROM fact WHERE small = 2")
+    first = f"SELECT * FROM dim o WHERE id % 20 = 0 AND EXISTS ({matches})"
+    tables.run("BEGIN; SET LOCAL from_collapse_limit = 1; SET LOCAL join_collapse_limit = 1")
+    run_native(tables, "join", f"SELECT o.id, p.id FROM ({first}) o JOIN plain p ON p.{left} = o.{left}")
+
+
+@pytest.mark.parametrize(
     "keys",
     [
         "f.k = d.wide",

@@ -1,10 +1,13 @@
 //! Sorts a join's conditions into keys, further conditions for a match, and filters of the result.
 
+use std::ptr::null_mut;
+
 use pgcolumnar_engine::{JoinKind, Side};
 use pgrx::pg_sys::{self, Bitmapset, BoolTestType, JoinType, NodeTag, RestrictInfo};
 
 use super::Pair;
 use super::operand::Tables;
+use super::stand_in::{StandIn, stand_ins};
 use crate::compat;
 use crate::planner::cost;
 use crate::planner::expr::can_join;
@@ -19,6 +22,8 @@ pub struct Key {
     pub tables: Tables,
     /// The share of all pairs of rows that meet it.
     pub selectivity: f64,
+    /// The class of equal values that PostgreSQL derived it from, or null.
+    pub class: *mut pg_sys::EquivalenceClass,
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +34,7 @@ pub struct Clauses {
     pub condition_cost: f64,
     /// They apply to the joined rows, with those that an outer join adds.
     pub filters: Vec<Expression>,
+    pub stand_ins: Vec<StandIn>,
     /// Whether a NULL in the one key matches everything.
     is_not_in: bool,
 }
@@ -63,6 +69,9 @@ impl Clauses {
                 clauses.keys.extend(keys.into_iter().flatten());
                 keys.is_none()
             });
+            if let JoinKind::Semi(_) = kind {
+                clauses.stand_ins = stand_ins(pair, &clauses.keys)?;
+            }
             if let (JoinKind::Anti(_), true) = (kind, clauses.keys.is_empty())
                 && let [&(info, _)] =
                     others.iter().filter(|(_, is_filter)| !is_filter).collect::<Vec<_>>()[..]
@@ -182,6 +191,7 @@ unsafe fn key(pair: Pair, info: *mut RestrictInfo) -> Option<Key> {
             sides: oriented(pair, sides, [info.left_relids, info.right_relids])?,
             tables: Tables::of(equal_tables),
             selectivity: inner_selectivity(pair, pointer),
+            class: info.parent_ec,
         })
     }
 }
@@ -203,8 +213,8 @@ unsafe fn null_safe_keys(pair: Pair, info: *mut RestrictInfo) -> Option<[Key; 2]
         let (tables, selectivity) = (Tables::of((*info).clause_relids), inner_selectivity(pair, info));
         let are_null = sides.map(|side| side.null_test(pg_sys::NullTestType::IS_NULL));
         Some([
-            Key { sides: [probe?, build?], tables, selectivity },
-            Key { sides: are_null, tables, selectivity: 1.0 },
+            Key { sides: [probe?, build?], tables, selectivity, class: null_mut() },
+            Key { sides: are_null, tables, selectivity: 1.0, class: null_mut() },
         ])
     }
 }
@@ -227,6 +237,7 @@ unsafe fn not_in_key(pair: Pair, info: &RestrictInfo) -> Option<Key> {
             sides: oriented(pair, sides, tables)?,
             tables: Tables::of(info.clause_relids),
             selectivity,
+            class: null_mut(),
         })
     }
 }

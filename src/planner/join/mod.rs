@@ -7,6 +7,7 @@
 mod clauses;
 pub mod estimate;
 mod operand;
+mod stand_in;
 mod step;
 
 use pgcolumnar_engine::{JoinKind, Side};
@@ -159,11 +160,15 @@ unsafe fn new_path<'a>(pair: Pair, pairing: &Pairing, clauses: &Clauses) -> &'a 
             })
         };
         let filters: Vec<_> = clauses.filters.iter().map(|filter| filter.replace(&mut as_output)).collect();
+        let value_of = |&output: &Expression| {
+            let stand_in = clauses.stand_ins.iter().find(|stand_in| stand_in.column == output);
+            stand_in.map_or(output, |stand_in| stand_in.value)
+        };
         let step = Step::Join(HashJoin {
             kind: clauses.refine(pairing.kind),
             keys: clauses.keys.iter().map(|key| key.sides).collect(),
             conditions: clauses.conditions.clone(),
-            outputs: outputs.clone(),
+            outputs: outputs.iter().map(value_of).collect(),
         });
         let inputs = [pairing.probe.path, pairing.build.path];
         let path: *mut Path = step.new_path(pair.rel, target, &inputs, &outputs, &filters);

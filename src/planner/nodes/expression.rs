@@ -30,6 +30,7 @@ expression_nodes!(
     Param = T_Param,
     PlaceHolderVar = T_PlaceHolderVar,
     RowExpr = T_RowExpr,
+    RelabelType = T_RelabelType,
     SubLink = T_SubLink,
     Var = T_Var,
     WindowFunc = T_WindowFunc
