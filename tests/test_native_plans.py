@@ -119,6 +119,10 @@ def test_switches_take_effect(session):
     assert scan_with("enable_vectorization", "true") and "ColumnarAggregate" not in session.plan(GROUPINGS[0])
 
 
+def test_grouping_sets_keep_equal_keys_apart(events):
+    events.run("SELECT kind, kind, count(*) FROM events GROUP BY ROLLUP (1, 2)")
+
+
 def test_aggregate_over_an_aggregate_is_one_run(events):
     totals = "SELECT count(*) n, sum(price) total FROM events GROUP BY amount"
     sql = f"SELECT n, count(*), max(total) FROM ({totals}) s GROUP BY n"

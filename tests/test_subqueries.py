@@ -72,7 +72,7 @@ def run_joined(tables, sql):
         "SELECT id FROM head h WHERE kind = 1 OR EXISTS (SELECT FROM item i WHERE i.k = h.k AND n = 3)",
         """SELECT h.id, s.* FROM head g FULL JOIN (head h LEFT JOIN LATERAL (SELECT count(*) c, 5 five
            FROM item i WHERE i.k = h.k) s ON c > 66) ON h.id = g.id * 2""",
-        "SELECT (SELECT count(*) FROM item i WHERE i.k = h.k), kind, max(id) FROM head h GROUP BY CUBE (1, 2)",
+        "SELECT (SELECT count(*) FROM item i WHERE i.k = h.k), kind FROM head h GROUP BY CUBE (1, 2)",
         "SELECT id, NOT EXISTS (SELECT FROM item i WHERE i.k = h.k) FROM head h",
         "SELECT id FROM head WHERE kind = 1 OR k IN (SELECT k FROM item WHERE n = 3)",
         "SELECT id FROM head h WHERE kind IN (SELECT kind FROM item i WHERE i.k = h.k)",

@@ -77,6 +77,11 @@ pub unsafe fn add_group_path(
         if !sets.is_empty() && keys.expressions.iter().any(|key| key.tag() == NodeTag::T_Const) {
             return Err("a key of a grouping set is constant".to_owned());
         }
+        // It would also take the first of two equal keys for both, although a set may hold only one.
+        let is_repeated = |(index, key)| keys.expressions[..index].contains(key);
+        if !sets.is_empty() && keys.expressions.iter().enumerate().any(is_repeated) {
+            return Err("two keys of grouping sets are the same".to_owned());
+        }
         let outputs = [&keys.expressions[..], &aggregates[..], &grouping_calls[..]].concat();
         let below =
             |key: &Expression| Expression::new(compat::planner::key_below_grouping(root, key.as_ptr()));
