@@ -18,7 +18,7 @@ use crate::executor::kept::Lookup;
 use crate::executor::source::{ROW_NUMBER, Source, TABLE_OID, Tables};
 use crate::files::fdw::FileScan;
 use crate::planner::expr::{Role, logical_type};
-use crate::planner::nodes::Expression;
+use crate::planner::nodes::{Expression, allocated};
 use crate::planner::step::StepKind;
 use crate::storage::table::Table;
 use crate::storage::values::ColumnType;
@@ -209,5 +209,9 @@ fn live_members(append: &AppendState) -> Vec<PlanNode> {
 
 /// A scan's expressions, without saying which table they are of.
 fn shape_of(node: PlanNode) -> Expression {
-    node.expressions().replace(&mut |part| Some(part.as_input(part.cast::<pg_sys::Var>()?.varattno)))
+    node.expressions().replace(&mut |part| {
+        let column = allocated(pg_sys::Var { varno: 0, ..*part.cast()? });
+        // SAFETY: it is a column, which is only compared.
+        Some(unsafe { Expression::new(column) })
+    })
 }
