@@ -89,6 +89,7 @@ impl pgcolumnar_engine::Host for Host {
     }
 
     fn acquire_resources(&mut self) -> Resources {
+        pgcolumnar_engine::fit_retention_to(budget::memory_limit_bytes());
         let threads = Budget::acquire(if self.wants_helpers { budget::thread_limit() } else { 1 });
         self.helper_count = self.threads.insert(threads).helper_count();
         let memory = self.memory.insert(Budget::acquire(1));

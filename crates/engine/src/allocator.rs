@@ -21,7 +21,14 @@ const ALIGNMENT: usize = 64;
 const CLASSES_PER_DOUBLING: usize = 4;
 const CLASS_COUNT: usize = (LARGEST_BYTES / SMALLEST_BYTES).ilog2() as usize * CLASSES_PER_DOUBLING + 1;
 /// The most that a process keeps in free blocks.
-const RETAINED_BYTES: usize = 32 << 20;
+const MOST_RETAINED_BYTES: usize = 32 << 20;
+
+static RETENTION_BOUND: AtomicUsize = AtomicUsize::new(MOST_RETAINED_BYTES);
+
+/// Keeps free blocks from outweighing a small limit on the memory of queries.
+pub fn fit_retention_to(memory_limit_bytes: usize) {
+    RETENTION_BOUND.store((memory_limit_bytes / 8).min(MOST_RETAINED_BYTES), Relaxed);
+}
 
 pub struct RecyclingAllocator {
     /// The address of each class's first free block, which starts with the address of the next.
@@ -51,7 +58,8 @@ impl SizeClass {
 
     /// Huge pages are the cheaper to fault in again, so they must not crowd out the small blocks.
     fn retention_bound(self) -> usize {
-        if self.size_bytes < HUGE_PAGE_BYTES { RETAINED_BYTES } else { RETAINED_BYTES * 3 / 4 }
+        let bound = RETENTION_BOUND.load(Relaxed);
+        if self.size_bytes < HUGE_PAGE_BYTES { bound } else { bound * 3 / 4 }
     }
 
     fn layout(self) -> Layout {
@@ -244,11 +252,11 @@ mod tests {
     #[test]
     fn growing_through_many_classes_keeps_the_contents() {
         let mut values = Vec::new();
-        for value in 0..(RETAINED_BYTES / 4 + 1) as u64 {
+        for value in 0..(MOST_RETAINED_BYTES / 4 + 1) as u64 {
             values.push(value);
         }
         assert!(values.iter().copied().eq(0..values.len() as u64));
         drop(values);
-        assert!(ALLOCATOR.retained_bytes.load(Relaxed) <= 2 * RETAINED_BYTES);
+        assert!(ALLOCATOR.retained_bytes.load(Relaxed) <= 2 * MOST_RETAINED_BYTES);
     }
 }

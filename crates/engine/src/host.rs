@@ -34,7 +34,7 @@ pub trait Host: expr::Host {
 pub struct Resources {
     /// The most threads to run beside the calling one.
     pub helper_count: usize,
-    /// Groups beyond this spill.
+    /// Groupings and joins spill beyond their shares of this.
     pub memory_bytes: usize,
 }
 

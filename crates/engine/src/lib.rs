@@ -23,7 +23,7 @@ mod scheduler;
 mod statistics;
 pub mod vector;
 
-pub use allocator::RecyclingAllocator;
+pub use allocator::{RecyclingAllocator, fit_retention_to};
 pub use batch::Batch;
 pub use cpu::prefetch;
 pub use error::Error;

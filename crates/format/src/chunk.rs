@@ -15,7 +15,7 @@ use crate::head::{ColumnHead, Representation};
 use crate::kernel::bitmap::{self, Bitmap};
 use crate::kernel::{Lane, Scratch, lanes};
 use crate::stream::positions::Positions;
-use crate::stream::{Interval, Shape, Stream};
+use crate::stream::{Interval, Stream};
 use crate::wire::Reader;
 use crate::{VECTOR_SIZE, codec};
 
@@ -141,10 +141,6 @@ impl<'a> Chunk<'a> {
         self.bytes.len()
     }
 
-    pub fn shape(&self) -> Shape {
-        if self.high_words.is_some() { Shape::Flat } else { self.words.shape() }
-    }
-
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         match &self.nulls {
@@ -164,18 +160,6 @@ impl<'a> Chunk<'a> {
         match &self.nulls {
             Some(nulls) => nulls.marks(&self.bytes, start, len),
             None => bitmap::filled(self.null_count > 0, len),
-        }
-    }
-
-    /// Marks row `start`, and each of the next `len - 1` whose word may differ from the row before.
-    /// NULLs are not considered.
-    pub fn run_starts(&self, start: usize, len: usize, bits: &mut [u64]) {
-        for (start, len, bits) in self.bitmap_vectors(start, len, bits) {
-            let marks = match self.high_words {
-                Some(_) => bitmap::filled(true, len),
-                None => self.words.run_starts(&self.bytes, start, len),
-            };
-            store(&marks, bits);
         }
     }
 
@@ -230,23 +214,14 @@ impl<'a> Chunk<'a> {
     /// Fills `out` with the words from row `start` on. The narrower `T` is, the faster.
     #[inline]
     pub fn decode<T: Element>(&self, start: usize, out: &mut [T]) -> Result<()> {
-        self.decode_lanes(start, 0, T::lanes(out))
+        self.decode_lanes(start, T::lanes(out))
     }
 
-    /// As [`Self::decode`], less `origin`.
-    #[inline]
-    pub fn decode_offsets<T: Element>(&self, start: usize, origin: i64, out: &mut [T]) -> Result<()> {
-        self.decode_lanes(start, origin, T::lanes(out))
-    }
-
-    fn decode_lanes(&self, start: usize, origin: i64, out: Lanes<'_>) -> Result<()> {
+    fn decode_lanes(&self, start: usize, out: Lanes<'_>) -> Result<()> {
         with_lanes!(out, out => {
             for (index, out) in out.chunks_mut(VECTOR_SIZE).enumerate() {
                 self.words.decode(&self.bytes, start + index * VECTOR_SIZE, out)?;
                 self.check_codes(out)?;
-                if origin != 0 {
-                    lanes::multiply_add(out, 1, origin.wrapping_neg() as u64);
-                }
             }
         });
         Ok(())

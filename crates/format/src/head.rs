@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use zerocopy::FromBytes;
 
-use crate::dictionary::DictionaryLayout;
+use crate::dictionary::{self, DictionaryLayout};
 use crate::encoding::EncodingSet;
 use crate::error::{Error, Result, ensure};
 use crate::layout::{self, DictionaryHeader, GroupRecord, Header};
@@ -227,6 +227,12 @@ impl ColumnHead {
         self.header.has(Header::SORTED)
     }
 
+    /// Whether dictionary entries seldom repeat. Those of a large dictionary are then in the order of their rows.
+    pub fn is_nearly_unique(&self) -> bool {
+        let null_count: usize = self.groups.iter().map(|record| record.null_count.get() as usize).sum();
+        dictionary::is_nearly_unique(self.entry_count(), self.row_count() - null_count)
+    }
+
     /// Whether the column is text and has no byte above 127.
     pub fn is_ascii(&self) -> bool {
         self.header.has(Header::ASCII)
@@ -240,11 +246,6 @@ impl ColumnHead {
     /// Where the dictionary lies in the segment.
     pub fn dictionary_range(&self) -> Range<usize> {
         self.dictionary.range()
-    }
-
-    /// The start of [`Self::dictionary_range`], enough for the entries' lengths.
-    pub fn lengths_range(&self) -> Range<usize> {
-        self.dictionary.start..self.dictionary.start + self.dictionary.block_ends
     }
 
     pub fn has_bloom(&self) -> bool {

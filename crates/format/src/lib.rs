@@ -45,7 +45,6 @@ pub use head::{ColumnHead, Representation};
 pub use kernel::bitmap::deposit_bits;
 pub use mask::RowMask;
 pub use statistics::{Bounds, Statistics};
-pub use stream::Shape;
 pub use value::{ColumnKind, Value};
 pub use write::{EncodeOptions, EncodedColumn, encode_column};
 

@@ -2,7 +2,7 @@
 
 use crate::bloom::Key;
 use crate::cursor::SegmentSource;
-use crate::dictionary::BlockReader;
+use crate::dictionary::{BlockReader, Search};
 use crate::error::Result;
 use crate::head::ColumnHead;
 use crate::memory;
@@ -47,14 +47,12 @@ impl ColumnHead {
     /// In a sorted dictionary, the code of the first entry not less than `value`, and whether it is equal.
     pub fn locate_code(&self, value: &[u8], source: &mut dyn SegmentSource) -> Result<(u32, bool)> {
         let (layout, mut reader) = (self.dictionary_layout(), BlockReader::default());
-        let search = crate::dictionary::Search::new(self);
-        search.locate(value, &mut |block, entries| reader.read(layout, block, source, entries))
+        Search::new(self).locate(value, &mut |block, entries| reader.read(layout, block, source, entries))
     }
 
     /// The dictionary code of `value`. A sorted dictionary costs a few short reads, and the empty string none.
-    pub fn find_code(&self, value: &[u8], source: &mut dyn SegmentSource) -> Result<Option<u32>> {
+    pub(crate) fn find_code(&self, value: &[u8], source: &mut dyn SegmentSource) -> Result<Option<u32>> {
         let (layout, mut reader) = (self.dictionary_layout(), BlockReader::default());
-        let search = crate::dictionary::Search::new(self);
-        search.find(value, &mut |block, entries| reader.read(layout, block, source, entries))
+        Search::new(self).find(value, &mut |block, entries| reader.read(layout, block, source, entries))
     }
 }

@@ -24,7 +24,7 @@ pub trait Host {
         Ok(())
     }
 
-    /// Lets the sink of the running pipeline spill, for a task whose output may be much larger than its input.
+    /// Lets the sink of the running pipeline spill, in the middle of a task that gives it much to hold.
     fn maintain_sink(&self) -> Result<(), EvalError> {
         Ok(())
     }

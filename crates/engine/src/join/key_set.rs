@@ -104,7 +104,7 @@ impl KeySet {
 #[inline(never)]
 fn fetch_bytes(bits: &[u64], codes: &[u32], into: &mut [u8; BATCH_ROWS]) {
     let (bytes, (blocks, rest)) = (bits.as_bytes(), codes.as_chunks::<8>());
-    let byte = |code: u32| bytes[(code as usize / 8) ^ if cfg!(target_endian = "big") { 7 } else { 0 }];
+    let byte = |code: u32| bytes[code as usize / 8];
     for (into, codes) in into.as_chunks_mut::<8>().0.iter_mut().zip(blocks) {
         into.iter_mut().zip(codes).for_each(|(into, &code)| *into = byte(code));
     }

@@ -8,10 +8,9 @@ use super::Source;
 use super::probe::Pass;
 use crate::batch::{Batch, new_vectors};
 use crate::error::Result;
-use crate::expr;
-use crate::operator::{Consumer, Context, Operator, Sink};
+use crate::operator::{Context, Operator, Sink};
 use crate::plan::{JoinKind, Side};
-use crate::scheduler::{self, Feeder, Task, Worker};
+use crate::scheduler::{Task, drain_tasks};
 use crate::vector::{BATCH_ROWS, Value, Vector};
 
 const TASK_ROW_COUNT: usize = 32 * BATCH_ROWS;
@@ -30,6 +29,12 @@ impl Leftovers {
             _ => table.marks.len(),
         };
         Self { pass, rows: 0..row_count }
+    }
+
+    fn split_off_task(&mut self) -> Option<Self> {
+        let end = self.rows.end.min(self.rows.start + TASK_ROW_COUNT);
+        let rows = std::mem::replace(&mut self.rows.start, end)..end;
+        (!rows.is_empty()).then(|| Self { pass: self.pass.clone(), rows })
     }
 
     /// Writes the next rows, and returns how many.
@@ -67,52 +72,12 @@ impl Operator for Leftovers {
             return Ok(());
         }
         let column_count = self.pass.shape.column_count();
-        let new_worker =
-            || Ok(LeftoverWorker { vectors: new_vectors(column_count), consumer: sink.consumer()? });
-        scheduler::run(context, &mut LeftoverFeeder { rest: self, sink }, &new_worker)
+        drain_tasks(context, sink, column_count, &mut |_| Ok(self.split_off_task()), &Self::read)
     }
 }
 
 impl Task for Leftovers {
     fn weight(&self) -> usize {
         self.rows.len()
-    }
-}
-
-struct LeftoverFeeder<'a> {
-    rest: &'a mut Leftovers,
-    sink: &'a dyn Sink,
-}
-
-impl Feeder<Leftovers> for LeftoverFeeder<'_> {
-    fn next(&mut self, context: &mut Context<'_>) -> Result<Option<Leftovers>> {
-        self.sink.maintain(context);
-        let Leftovers { pass, rows } = self.rest;
-        let end = rows.end.min(rows.start + TASK_ROW_COUNT);
-        let rows = std::mem::replace(&mut rows.start, end)..end;
-        Ok((!rows.is_empty()).then(|| Leftovers { pass: pass.clone(), rows }))
-    }
-
-    fn sink(&self) -> Option<&dyn Sink> {
-        Some(self.sink)
-    }
-}
-
-struct LeftoverWorker<'a> {
-    vectors: Vec<Vector>,
-    consumer: Box<dyn Consumer + 'a>,
-}
-
-impl Worker<Leftovers> for LeftoverWorker<'_> {
-    fn work(&mut self, mut task: Leftovers, host: &dyn expr::Host) -> Result<Option<Leftovers>> {
-        while let Some(row_count) = task.read(&mut self.vectors)? {
-            host.check_stop()?;
-            self.consumer.push(&self.vectors, row_count, host)?;
-        }
-        Ok(None)
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.consumer.finish()
     }
 }

@@ -14,6 +14,7 @@ mod leftovers;
 mod pairs;
 mod parcel;
 mod pile;
+mod piler;
 mod probe;
 mod shape;
 mod table;
@@ -27,7 +28,8 @@ pub use self::filter::JoinFilter;
 pub use self::key_set::KeySet;
 use self::leftovers::Leftovers;
 use self::parcel::Parcel;
-use self::pile::{BLOCK_FOOTPRINT, Block, Pile, PileScan, Piler};
+use self::pile::{BLOCK_FOOTPRINT, Block, Pile, PileScan};
+use self::piler::Piler;
 use self::probe::{Pass, ProbeSink, Prober};
 pub use self::shape::Shape;
 use self::shape::{SideShape, Source};
@@ -48,7 +50,8 @@ fn allowance(footprint: usize, context: &mut Context<'_>) -> usize {
     if footprint <= BLOCK_FOOTPRINT / 4 {
         return BLOCK_FOOTPRINT;
     }
-    let memory_bytes = context.resources().memory_bytes;
+    // The planner may have expected far fewer rows.
+    let memory_bytes = context.resources_for((context.state.join_bytes + footprint) * 2).memory_bytes;
     let free_bytes = (memory_bytes / 2).saturating_sub(context.state.join_bytes);
     free_bytes.max(memory_bytes / 16).clamp(BLOCK_FOOTPRINT / 4, LARGEST_FOOTPRINT)
 }
@@ -200,7 +203,7 @@ impl JoinOperator {
         let count = wanted.min(thread_bytes / batch_bytes.max(1)).clamp(4, MOST_PARTITIONS);
         let count = if shape.build.keys.is_empty() { 1 } else { count };
         let block_footprint = BLOCK_FOOTPRINT.min(thread_bytes / count);
-        let piler = |side| Piler::dividing(side, count, depth, block_footprint);
+        let piler = |side| Piler::dividing(side, count, depth, block_footprint, most_bytes / 2);
         let builds = piler(&shape.build).take(&mut PileScan::new(&shape.build, part.build), context)?;
         let probes = piler(&shape.probe).take(&mut *self.reader(part.probe), context)?;
         for (build, probe) in builds.into_iter().zip(probes) {

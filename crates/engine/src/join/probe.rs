@@ -10,8 +10,9 @@ use super::{Shape, Source};
 use crate::batch::{gather, new_vectors};
 use crate::error::{Error, Result};
 use crate::expr::{self, Evaluator, Expr};
-use crate::operator::{Consumer, Context, NoHost, Sink};
+use crate::operator::{Consumer, Context, Sink};
 use crate::plan::{JoinKind, Side};
+use crate::scheduler::NoHost;
 use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, EvalError, Form, Value, Vector};
 
 /// A join that has put out so many more rows than it took lets the sink spill before it goes on.

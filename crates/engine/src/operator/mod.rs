@@ -11,7 +11,6 @@ mod top_n;
 mod transform;
 
 pub(crate) use build::{build, with_columns_of};
-pub(crate) use transform::NoHost;
 
 use crate::batch::Batch;
 use crate::error::Result;

@@ -3,8 +3,9 @@
 use super::{Consumer, Context, Operator, Sink};
 use crate::batch::{Batch, compact, new_vectors};
 use crate::error::{Error, Result};
-use crate::expr::{self, Evaluator, Expr, HostCall};
+use crate::expr::{self, Evaluator, Expr};
 use crate::join::JoinFilter;
+use crate::scheduler::NoHost;
 use crate::vector::{Bitmap, EvalError, Vector};
 
 pub struct Step {
@@ -80,21 +81,6 @@ impl Operator for Transform {
         if let Some(filter) = filter.below(&|column| outputs[column].clone(), expressions) {
             self.input.restrict(&filter);
         }
-    }
-}
-
-/// Stops an evaluation that turns out to need the host.
-pub struct NoHost;
-
-impl expr::Host for NoHost {
-    fn call(
-        &self,
-        _: HostCall,
-        _: &[&Vector],
-        _: &Bitmap,
-        _: &mut Vector,
-    ) -> std::result::Result<(), EvalError> {
-        Err(EvalError::Stopped)
     }
 }
 

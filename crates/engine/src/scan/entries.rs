@@ -3,16 +3,18 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use pgcolumnar_format::{self as format, Entries};
+use pgcolumnar_format::{self as format, ColumnHead, Entries};
 
 use crate::scheduler::lock;
 use crate::vector::{DictionarySource, PushEntry};
 
 const ABSENT: u32 = u32::MAX;
+const LEAST_BULKY_BYTES: usize = 1 << 20;
 
 pub struct CompressedEntries {
-    dictionary: Arc<format::Dictionary<'static>>,
+    dictionary: Arc<format::Dictionary>,
     is_sorted: bool,
+    is_bulky: bool,
     blocks: Mutex<Blocks>,
 }
 
@@ -27,8 +29,9 @@ struct Blocks {
 }
 
 impl CompressedEntries {
-    pub fn new(dictionary: Arc<format::Dictionary<'static>>, is_sorted: bool) -> Self {
-        Self { dictionary, is_sorted, blocks: Mutex::default() }
+    pub fn new(dictionary: Arc<format::Dictionary>, head: &ColumnHead) -> Self {
+        let is_bulky = head.decoded_size() >= LEAST_BULKY_BYTES && head.is_nearly_unique();
+        Self { dictionary, is_sorted: head.is_sorted(), is_bulky, blocks: Mutex::default() }
     }
 }
 
@@ -60,6 +63,14 @@ impl DictionarySource for CompressedEntries {
                 .or(Err(format::Error::OutOfMemory))?;
         }
         Ok(())
+    }
+
+    fn decode_once(&self, codes: &[u32], into: &mut Entries) -> FormatResult<()> {
+        self.dictionary.decode_codes(codes, into)
+    }
+
+    fn is_bulky(&self) -> bool {
+        self.is_bulky
     }
 
     fn lengths(&self, characters: bool, into: &mut [u32]) -> FormatResult<()> {

@@ -144,7 +144,7 @@ pub struct Stored {
     /// Where each group's chunk starts in `chunks`, once it has been read.
     chunk_starts: Vec<Option<usize>>,
     dictionary_bytes: Option<Vec<u8>>,
-    compressed_dictionary: Option<Arc<format::Dictionary<'static>>>,
+    compressed_dictionary: Option<Arc<format::Dictionary>>,
     pub dictionary: Option<Arc<Dictionary>>,
     /// Instead of the chunks and the dictionary: the positions and values of a few rows.
     pub fetched: Option<(Vec<usize>, ColumnBuffer)>,
@@ -165,7 +165,7 @@ impl Stored {
         if let Some(compressed) = &self.compressed_dictionary
             && !(self.dictionary.is_some() && is_worth_decoding(compressed.len(), row_count))
         {
-            let source = CompressedEntries::new(compressed.clone(), self.head.is_sorted());
+            let source = CompressedEntries::new(compressed.clone(), &self.head);
             self.dictionary = Some(Dictionary::lazy(Box::new(source), compressed.len(), row_count));
         }
         Ok(())

@@ -38,25 +38,10 @@ impl<'a> ScanWorker<'a> {
                 decoder.get_mut().expect_rereading();
             }
         }
-        morsel.open(&columns)?;
-        let (mut readers, mut batcher) = (self.plan.readers(&morsel.columns, &columns), Batcher::default());
-        while let Some(row_count) = batcher.advance(&morsel.groups, |_| true) {
-            read(
-                &mut readers,
-                Selection { groups: &morsel.groups, spans: &batcher.spans },
-                &mut self.vectors,
-            )?;
-            let mut passed = Bitmap::first(row_count);
-            evaluator.filter(
-                &expr::Batch { columns: &self.vectors, host, scanned_rows: row_count },
-                &mut passed,
-            )?;
-            for span in &batcher.spans {
-                keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
-            }
-        }
-        morsel.groups.retain(Group::is_live);
-        Ok(())
+        let test = |columns: &[Vector], row_count, passed: &mut Bitmap| {
+            Ok(evaluator.filter(&expr::Batch { columns, host, scanned_rows: row_count }, passed)?)
+        };
+        keep_rows(self.plan, morsel, &columns, &mut self.vectors, |_| true, test)
     }
 
     fn filter(&mut self, morsel: &mut Morsel, step: &Step, host: &dyn expr::Host) -> Result<()> {
@@ -65,32 +50,29 @@ impl<'a> ScanWorker<'a> {
             Some(evaluator) => evaluator,
             empty => empty.insert(Evaluator::new(&condition.expression)?),
         };
-        morsel.open(&condition.columns)?;
-        let mut readers = self.plan.readers(&morsel.columns, &condition.columns);
-        let (mut batcher, mut tested_count, mut passed_count) = (Batcher::default(), 0, 0);
-        while let Some(row_count) = batcher.advance(&morsel.groups, |group| step.applies_to(group)) {
+        let (is_drained, mut tested_count, mut passed_count) = (self.consumer.is_some(), 0, 0);
+        let test = |columns: &[Vector], row_count, passed: &mut Bitmap| {
             host.check_stop()?;
-            read(
-                &mut readers,
-                Selection { groups: &morsel.groups, spans: &batcher.spans },
-                &mut self.vectors,
-            )?;
-            let batch = expr::Batch { columns: &self.vectors, host, scanned_rows: row_count };
-            let mut passed = Bitmap::first(row_count);
-            if self.consumer.is_some() {
-                evaluator.filter(&batch, &mut passed)?;
+            let batch = expr::Batch { columns, host, scanned_rows: row_count };
+            if is_drained {
+                evaluator.filter(&batch, passed)?;
             } else {
-                evaluator.filter_speculatively(&batch, &mut passed)?;
+                evaluator.filter_speculatively(&batch, passed)?;
             }
             (tested_count, passed_count) = (tested_count + row_count, passed_count + passed.count());
-            for span in &batcher.spans {
-                keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
-            }
-        }
+            Ok(())
+        };
+        keep_rows(
+            self.plan,
+            morsel,
+            &condition.columns,
+            &mut self.vectors,
+            |group| step.applies_to(group),
+            test,
+        )?;
         if let Some(filter) = self.plan.filters.iter().find(|filter| filter.condition == step.condition) {
             filter.record(tested_count, passed_count);
         }
-        morsel.groups.retain(Group::is_live);
         Ok(())
     }
 
@@ -129,6 +111,29 @@ impl<'a> ScanWorker<'a> {
         }
         Ok(total)
     }
+}
+
+/// Decodes `columns` of the wanted groups, a batch at a time, and keeps the rows that `test` leaves set.
+fn keep_rows(
+    plan: &ScanPlan,
+    morsel: &mut Morsel,
+    columns: &[usize],
+    vectors: &mut [Vector],
+    is_wanted: impl Fn(&Group) -> bool,
+    mut test: impl FnMut(&[Vector], usize, &mut Bitmap) -> Result<()>,
+) -> Result<()> {
+    morsel.open(columns)?;
+    let (mut readers, mut batcher) = (plan.readers(&morsel.columns, columns), Batcher::default());
+    while let Some(row_count) = batcher.advance(&morsel.groups, &is_wanted) {
+        read(&mut readers, Selection { groups: &morsel.groups, spans: &batcher.spans }, vectors)?;
+        let mut passed = Bitmap::first(row_count);
+        test(vectors, row_count, &mut passed)?;
+        for span in &batcher.spans {
+            keep_passed(&mut morsel.groups[span.group].selection[span.vector], span.position, &passed);
+        }
+    }
+    morsel.groups.retain(Group::is_live);
+    Ok(())
 }
 
 pub fn read(

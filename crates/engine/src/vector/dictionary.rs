@@ -31,6 +31,13 @@ pub trait DictionarySource: Send + Sync {
     /// Appends the entries of `codes` to `into`, in the order given. Ascending codes are the fastest.
     fn decode_codes(&self, codes: &[u32], into: &mut Entries) -> Result<(), Error>;
 
+    /// As [`Self::decode_codes`], but keeps nothing for later calls.
+    fn decode_once(&self, codes: &[u32], into: &mut Entries) -> Result<(), Error>;
+
+    /// Whether the entries are large and in the order of their rows, so that keeping them decoded would take
+    /// much memory and save little time.
+    fn is_bulky(&self) -> bool;
+
     /// The length of every entry, in bytes or in UTF-8 characters.
     fn lengths(&self, characters: bool, into: &mut [u32]) -> Result<(), Error>;
 
@@ -94,6 +101,11 @@ impl Dictionary {
 
     pub fn source(&self) -> Option<&dyn DictionarySource> {
         self.source.as_deref()
+    }
+
+    /// The source, if it is bulky and nobody has decoded all of it yet.
+    pub(super) fn bulky_source(&self) -> Option<&dyn DictionarySource> {
+        self.source().filter(|source| source.is_bulky() && self.entries.get().is_none())
     }
 
     /// Every entry, decoded once and kept.

@@ -1,3 +1,5 @@
+//! Errors of the work on one batch.
+
 use std::collections::TryReserveError;
 
 /// Why a batch could not be evaluated. SQL errors are not among these: the host raises them itself.

@@ -15,6 +15,10 @@ const MAX_SORTED_SIZE: usize = 32 << 20;
 /// Up to this size, a dictionary is sorted even if its values hardly repeat.
 const ALWAYS_SORTED_SIZE: usize = 64 << 10;
 
+pub fn is_nearly_unique(entry_count: usize, value_count: usize) -> bool {
+    entry_count * 8 >= value_count * 7
+}
+
 pub struct Distinct<'a> {
     /// The empty string, if there is one, comes first.
     pub entries: Vec<&'a [u8]>,
@@ -29,7 +33,7 @@ impl<'a> Distinct<'a> {
     pub fn of(buffer: &'a ColumnBuffer) -> Result<Self> {
         let mut distinct = Self::by_first_row(buffer)?;
         let size: usize = distinct.entries.iter().map(|entry| entry.len()).sum();
-        let repeats = distinct.entries.len() * 8 < (buffer.len() - buffer.null_count()) * 7;
+        let repeats = !is_nearly_unique(distinct.entries.len(), buffer.len() - buffer.null_count());
         if size <= ALWAYS_SORTED_SIZE || repeats && size <= MAX_SORTED_SIZE {
             distinct.sort()?;
         } else {

@@ -12,17 +12,16 @@ mod search;
 mod symbols;
 mod writer;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 pub use block::Entries;
-pub(crate) use distinct::Distinct;
+pub(crate) use distinct::{Distinct, is_nearly_unique};
 pub(crate) use reader::BlockReader;
 pub(crate) use search::Search;
 pub(crate) use writer::write;
 
 use crate::VECTOR_SIZE;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::head::ColumnHead;
 use crate::kernel::{Scratch, packing};
 use crate::layout::DictionaryHeader;
@@ -98,23 +97,19 @@ impl DictionaryLayout {
 }
 
 #[derive(Debug)]
-pub struct Dictionary<'a> {
-    bytes: Cow<'a, [u8]>,
+pub struct Dictionary {
+    bytes: Vec<u8>,
     layout: DictionaryLayout,
     search: Search,
-    /// `None` if only the lengths were given.
-    symbols: Option<symbols::Symbols>,
+    symbols: symbols::Symbols,
 }
 
-impl<'a> Dictionary<'a> {
-    /// Opens the bytes of [`ColumnHead::dictionary_range`], or those of [`ColumnHead::lengths_range`] if
-    /// no entry will be decoded.
-    pub fn open(head: &ColumnHead, bytes: impl Into<Cow<'a, [u8]>>) -> Result<Self> {
-        let (bytes, layout) = (bytes.into(), *head.dictionary_layout());
-        let is_whole = bytes.len() == layout.size;
-        ensure(is_whole || bytes.len() == layout.block_ends, "dictionary")?;
-        let symbols =
-            is_whole.then(|| symbols::Symbols::parse(&bytes[layout.symbols..layout.blocks])).transpose()?;
+impl Dictionary {
+    /// Opens the bytes of [`ColumnHead::dictionary_range`].
+    pub fn open(head: &ColumnHead, bytes: Vec<u8>) -> Result<Self> {
+        let layout = *head.dictionary_layout();
+        ensure(bytes.len() == layout.size, "dictionary")?;
+        let symbols = symbols::Symbols::parse(&bytes[layout.symbols..layout.blocks])?;
         Ok(Self { bytes, layout, search: Search::new(head), symbols })
     }
 
@@ -156,15 +151,6 @@ impl<'a> Dictionary<'a> {
     pub fn find(&self, value: &[u8]) -> Result<Option<u32>> {
         let mut scratch = Vec::new();
         self.search.find(value, &mut |block, out| self.decode_blocks(block..block + 1, &mut scratch, out))
-    }
-
-    /// The number of entries less than `value`. The dictionary must be sorted.
-    pub fn lower_bound(&self, value: &[u8]) -> Result<u32> {
-        let mut scratch = Vec::new();
-        Ok(self
-            .search
-            .locate(value, &mut |block, out| self.decode_blocks(block..block + 1, &mut scratch, out))?
-            .0)
     }
 
     /// Appends the entries of consecutive codes. Multiples of [`VECTOR_SIZE`] are the best places to cut.
@@ -214,7 +200,6 @@ impl<'a> Dictionary<'a> {
     }
 
     fn decode_blocks(&self, blocks: Range<usize>, scratch: &mut Vec<u8>, out: &mut Entries) -> Result<()> {
-        let symbols = self.symbols.as_ref().ok_or(Error::Damaged("dictionary"))?;
         let (layout, mut room) = (&self.layout, Scratch::new());
         let end = layout.block_codes(blocks.end - 1).end;
         for first in (blocks.start << layout.block_shift..end).step_by(VECTOR_SIZE) {
@@ -224,7 +209,7 @@ impl<'a> Dictionary<'a> {
                 (first >> layout.block_shift..).zip(lengths.chunks(1 << layout.block_shift))
             {
                 let range = layout.block_range(&self.bytes[layout.block_ends..], index)?;
-                block::decode(&self.bytes[range], lengths, symbols, scratch, out)?;
+                block::decode(&self.bytes[range], lengths, &self.symbols, scratch, out)?;
             }
         }
         Ok(())

@@ -1,7 +1,6 @@
 //! Passes over unencoded words, for the encoder.
 
-use zerocopy::FromBytes;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Interval;
 use crate::error::Result;
@@ -96,7 +95,7 @@ pub fn fill_gaps<T: Copy>(words: &mut [T], gaps: &[u64]) {
     bitmap::for_each_set(gaps, |row| words[row] = words[if row < first { first } else { row - 1 }]);
 }
 
-/// Spreads a word over all 64 bits. Nothing stored depends on its values.
+/// Spreads a word over all 64 bits. It steers the encoder's choices, and no reader depends on it.
 #[inline(always)]
 pub fn mix(word: i64) -> u64 {
     let product = (word as u64 ^ word as u64 >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);

@@ -48,21 +48,6 @@ enum Stage {
     Split(Box<alp::Split>),
 }
 
-/// The outermost structure of a chunk's words, for callers that can save work by it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    Constant(i64),
-    /// Every row but `exception_count` holds `fill`.
-    Sparse {
-        fill: i64,
-        exception_count: usize,
-    },
-    Runs {
-        run_count: usize,
-    },
-    Flat,
-}
-
 /// The words from `low` to `high`, both included.
 #[derive(Clone, Copy)]
 pub struct Interval {
@@ -216,7 +201,6 @@ impl Stream {
             Stage::Constant(_) => self.decode(bytes, start, out)?,
             Stage::Dictionary(stage) => stage.gather_marked(bytes, start, len, marks, out)?,
             Stage::Divisor(stage) => stage.gather_marked(bytes, start, len, marks, out)?,
-            Stage::Runs(stage) if stage.gather_run_starts(bytes, start, len, marks, out)? => {}
             Stage::Patched(stage) if stage.gather_patches(bytes, start, len, marks, out)? => {}
             // Listing the rows costs as much again as fetching them.
             _ if self.prefers_gather(2 * count, len) => {
@@ -277,24 +261,5 @@ impl Stream {
         self.decode(bytes, start, &mut words[..len])?;
         lanes::multiply_add(words, 1, interval.low.wrapping_neg() as u64);
         Ok(lanes::at_most(words, interval.high.wrapping_sub(interval.low) as u64, len))
-    }
-
-    pub fn shape(&self) -> Shape {
-        match &self.stage {
-            Stage::Constant(word) => Shape::Constant(*word),
-            Stage::Patched(stage) => stage.shape(),
-            Stage::Runs(stage) => stage.shape(),
-            _ => Shape::Flat,
-        }
-    }
-
-    /// Marks the first row of `start..start + len`, and every row that may differ from the one before.
-    pub fn run_starts(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
-        match &self.stage {
-            Stage::Constant(_) => bitmap::delayed(&bitmap::EMPTY, true, len),
-            Stage::Patched(stage) => stage.run_starts(bytes, start, len),
-            Stage::Runs(stage) => stage.run_starts(bytes, start, len),
-            _ => bitmap::filled(true, len),
-        }
     }
 }

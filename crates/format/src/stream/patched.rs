@@ -3,7 +3,7 @@
 use super::analysis;
 use super::encoder::Encoder;
 use super::positions::{self, Positions};
-use super::{Interval, Shape, Stream};
+use super::{Interval, Stream};
 use crate::error::Result;
 use crate::kernel::bitmap::{self, Bitmap};
 use crate::kernel::{Lane, Scratch, lanes};
@@ -64,6 +64,7 @@ impl Patched {
     }
 
     /// Fills `out` only if the marked rows are exactly the patched ones, and says whether they are.
+    /// They are after a filter such as `x <> 0` on a sparse column.
     pub fn gather_patches<T: Lane>(
         &self,
         bytes: &[u8],
@@ -100,20 +101,5 @@ impl Patched {
         Ok(bitmap::combine(&regular, &bitmap::deposit(&patches, &window.marks), |regular, patches| {
             regular | patches
         }))
-    }
-
-    pub fn shape(&self) -> Shape {
-        match self.regular.shape() {
-            Shape::Constant(fill) => Shape::Sparse { fill, exception_count: self.exceptions.count() },
-            _ => Shape::Flat,
-        }
-    }
-
-    pub fn run_starts(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
-        let marks = self.exceptions.marks(bytes, start, len);
-        let patched = bitmap::combine(&marks, &bitmap::delayed(&marks, true, len), |at, after| at | after);
-        bitmap::combine(&patched, &self.regular.run_starts(bytes, start, len), |patched, regular| {
-            patched | regular
-        })
     }
 }

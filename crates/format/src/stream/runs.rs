@@ -3,7 +3,7 @@
 use super::analysis;
 use super::encoder::Encoder;
 use super::positions::{self, Positions, Window};
-use super::{Interval, Shape, Stream};
+use super::{Interval, Stream};
 use crate::error::Result;
 use crate::kernel::bitmap::{self, Bitmap};
 use crate::kernel::{Lane, Scratch, lanes};
@@ -49,23 +49,6 @@ impl Runs {
         Ok(())
     }
 
-    /// Fills `out` only if the marked rows are exactly the first of each run, and says whether they are.
-    pub fn gather_run_starts<T: Lane>(
-        &self,
-        bytes: &[u8],
-        start: usize,
-        len: usize,
-        marks: &Bitmap,
-        out: &mut [T],
-    ) -> Result<bool> {
-        let window = self.ends.window(bytes, start, len - 1);
-        let matches = *marks == bitmap::delayed(&window.marks, true, len);
-        if matches {
-            self.words.decode(bytes, window.rank, out)?;
-        }
-        Ok(matches)
-    }
-
     pub fn select(&self, bytes: &[u8], start: usize, len: usize, interval: Interval) -> Result<Bitmap> {
         let (window, count) = self.window(bytes, start, len);
         let runs = self.words.select(bytes, window.rank, count, interval)?;
@@ -73,13 +56,5 @@ impl Runs {
             return Ok(runs);
         }
         Ok(bitmap::repeat_over_runs(&runs, &bitmap::delayed(&window.marks, true, len), len))
-    }
-
-    pub fn shape(&self) -> Shape {
-        Shape::Runs { run_count: self.ends.count() + 1 }
-    }
-
-    pub fn run_starts(&self, bytes: &[u8], start: usize, len: usize) -> Bitmap {
-        bitmap::delayed(&self.ends.marks(bytes, start, len), true, len)
     }
 }

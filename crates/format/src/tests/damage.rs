@@ -8,9 +8,9 @@ use crate::*;
 fn mutate(random: &mut Random, bytes: &mut Vec<u8>, head: &ColumnHead) {
     // Structure is densest at the start of each part.
     let last_chunk = head.chunk_range(head.group_count() - 1).start;
-    let symbols = head.lengths_range().end + 4 * head.dictionary_layout().block_count();
-    let landmark =
-        random.pick(&[0, 0, head.lengths_range().end, symbols, head.chunk_range(0).start, last_chunk]);
+    let block_ends = head.dictionary_range().start + head.dictionary_layout().block_ends;
+    let symbols = block_ends + 4 * head.dictionary_layout().block_count();
+    let landmark = random.pick(&[0, 0, block_ends, symbols, head.chunk_range(0).start, last_chunk]);
     let reach = random.pick(&[8, 48, 200, bytes.len()]);
     let at = (landmark + random.below(reach)) % bytes.len();
     match random.below(12) {
@@ -49,7 +49,7 @@ fn read_dictionary(random: &mut Random, head: &ColumnHead, bytes: &[u8]) -> Resu
     let dictionary = Dictionary::open(head, bytes[head.dictionary_range()].to_vec())?;
     let (len, mut entries) = (dictionary.len().min(5000), Entries::default());
     dictionary.char_counts(0, &mut vec![0; len]);
-    dictionary.lower_bound(b"min")?;
+    dictionary.find(b"min")?;
     let first = random.below(len / 8 + 1);
     dictionary.decode_range(first as u32..len as u32, &mut entries)?;
     assert_eq!((0..len - first).map(|index| entries.get(index).len()).sum::<usize>(), entries.bytes.len());
@@ -67,7 +67,6 @@ fn read_chunk(random: &mut Random, head: &ColumnHead, group: usize, bytes: &[u8]
     let (mut bits, mut words, flags) = (vec![0; len.div_ceil(64)], vec![0i64; len], random.flags(len));
     let rows: Vec<u32> = (0..len).filter(|&row| flags[row]).map(|row| (start + row) as u32).collect();
     chunk.nulls(start, len, &mut bits);
-    chunk.run_starts(start, len, &mut bits);
     let decoded = chunk.decode(start, &mut words);
     if decoded.is_ok() && head.representation() == Representation::Dictionary {
         assert!(words.iter().all(|&code| (code as usize) < head.entry_count().max(1)));

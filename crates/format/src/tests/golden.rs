@@ -29,6 +29,17 @@ fn golden_files_decode() {
 }
 
 #[test]
+fn every_cpu_and_hash_seed_writes_the_same_bytes() {
+    for sample in SAMPLES {
+        let (buffer, mut first) = (sample.buffer(), None);
+        for_each_seed(1, |_| {
+            let bytes = encode_column(&buffer, &sample.options()).unwrap().bytes;
+            assert!(*first.get_or_insert_with(|| bytes.clone()) == bytes, "{}", sample.name);
+        });
+    }
+}
+
+#[test]
 fn the_example_of_the_specification_is_what_is_written() {
     let values = [10, 13, 0, 11, 17];
     let buffer =

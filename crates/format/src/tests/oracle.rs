@@ -122,7 +122,7 @@ fn check_dictionary(
     if head.representation() != Representation::Dictionary {
         return all;
     }
-    let dictionary = Dictionary::open(head, &segment[head.dictionary_range()]).unwrap();
+    let dictionary = Dictionary::open(head, segment[head.dictionary_range()].to_vec()).unwrap();
     let len = dictionary.len();
     dictionary.decode_range(0..len as u32, &mut all).unwrap();
     let entries: Vec<&[u8]> = (0..all.len()).map(|code| all.get(code)).collect();
@@ -134,12 +134,11 @@ fn check_dictionary(
     assert_eq!(head.is_ascii(), buffer.kind() == ColumnKind::Text && all.bytes.is_ascii());
 
     let first = random.below(len + 1);
-    let lengths_only = Dictionary::open(head, &segment[head.lengths_range()]).unwrap();
     let mut lengths = vec![0; len - first];
-    lengths_only.byte_lengths(first as u32, &mut lengths);
+    dictionary.byte_lengths(first as u32, &mut lengths);
     assert!(lengths.iter().zip(&entries[first..]).all(|(&length, entry)| length as usize == entry.len()));
     if buffer.kind() == ColumnKind::Text {
-        lengths_only.char_counts(first as u32, &mut lengths);
+        dictionary.char_counts(first as u32, &mut lengths);
         let char_count = |entry| str::from_utf8(entry).unwrap().chars().count();
         assert!(
             lengths.iter().zip(&entries[first..]).all(|(&count, entry)| count as usize == char_count(entry))
@@ -162,10 +161,8 @@ fn check_dictionary(
         assert_eq!(dictionary.find(&value).unwrap(), code);
         assert_eq!(head.find_code(&value, &mut { segment }).unwrap(), code);
         if head.is_sorted() {
-            assert_eq!(
-                dictionary.lower_bound(&value).unwrap() as usize,
-                entries.partition_point(|entry| **entry < *value)
-            );
+            let first = entries.partition_point(|entry| **entry < *value) as u32;
+            assert_eq!(head.locate_code(&value, &mut { segment }).unwrap(), (first, code.is_some()));
         }
     }
     all
@@ -197,27 +194,15 @@ fn check_chunk(random: &mut Random, chunk: &Chunk<'_>, all_words: &[i64], all_nu
         }
     }
 
-    chunk.run_starts(start, len, &mut bits);
-    let run_starts: Vec<bool> = (0..len).map(|row| bits[row / 64] >> (row % 64) & 1 != 0).collect();
-    assert_eq!(bits, words_of_flags(&run_starts));
-    assert!((0..len).all(|row| run_starts[row] || row > 0 && words[row] == words[row - 1]));
-    let mut selections = vec![random.flags(len), run_starts];
-    match chunk.shape() {
-        Shape::Constant(word) => assert!(all_words.iter().all(|&other| other == word)),
-        Shape::Sparse { fill, exception_count } => {
-            assert_eq!(all_words.iter().filter(|&&word| word != fill).count(), exception_count);
-            selections.push(words.iter().map(|&word| word != fill).collect());
-        }
-        Shape::Runs { run_count } => assert_eq!(all_words.chunk_by(i64::eq).count(), run_count),
-        Shape::Flat => {}
-    }
+    // In a sparse chunk, the second is most likely the patched rows.
+    let fill = random.pick(all_words);
+    let selections = [random.flags(len), words.iter().map(|&word| word != fill).collect()];
 
     macro_rules! check_elements {
         ($($element:ty),*) => {$(
             let mut out = vec![0 as $element; len];
-            let origin = random.word(64);
-            chunk.decode_offsets(start, origin, &mut out).unwrap();
-            assert!(out.iter().zip(words).all(|(&offset, word)| offset == word.wrapping_sub(origin) as $element));
+            chunk.decode(start, &mut out).unwrap();
+            assert!(out.iter().zip(words).all(|(&narrow, &word)| narrow == word as $element));
             for flags in &selections {
                 let rows: Vec<u32> = (0..len).filter(|&row| flags[row]).map(|row| (start + row) as u32).collect();
                 let expected: Vec<$element> = rows.iter().map(|&row| all_words[row as usize] as $element).collect();

@@ -48,7 +48,7 @@ pub struct EncodedColumn {
     pub head_size: usize,
 }
 
-/// The same values and options always give the same bytes.
+/// With one build of the library, the same values and options give the same bytes on every CPU.
 pub fn encode_column(buffer: &ColumnBuffer, options: &EncodeOptions) -> Result<EncodedColumn> {
     let mut segment = Segment::new(buffer, options)?;
     match buffer.kind() {

@@ -1,19 +1,18 @@
 //! The reading side of a scan. It skips what statistics rule out, filters packed values while they are still
 //! in its cache, and reads further columns only for the groups that survive.
 
+mod narrowing;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use pgcolumnar_format::{Bounds, ColumnHead};
 
 use super::ScanPlan;
 use super::morsel::{Morsel, Step};
-use super::packed::Packed;
-use super::predicate::Predicate;
-use super::prune::{Evidence, Judge, Judgement, Verdict};
 use super::row_group::OpenRowGroup;
 use super::source::StripeSource;
-use super::summary::summarize;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::host::{Piece, Stripe, StripeColumn};
 use crate::operator::{Context, Need, Sink};
 use crate::scheduler::Feeder;
@@ -22,9 +21,6 @@ use crate::vector::float_rank;
 
 /// How many stripes are compared at a time to find the most promising for a top-N.
 const LOOK_AHEAD_STRIPES: usize = 1024;
-/// With fewer survivors than that, their strings may be fetched without their dictionaries.
-const MOST_ROWS_PER_SURVIVOR: usize = 128;
-const STRIPES_PER_TRIAL: usize = 15;
 
 /// What a scan keeps between runs of the scheduler.
 #[derive(Default)]
@@ -67,6 +63,11 @@ impl<'a> ScanFeeder<'a> {
         Self { plan, input, sink, summary_needs, morsels_left: morsel_count, has_helpers: false }
     }
 
+    /// The sink's, if the scan may apply it.
+    fn threshold(&self) -> Option<Expr> {
+        self.sink.filter(|_| self.plan.may_skip_rows()).and_then(Sink::threshold)
+    }
+
     fn next_piece(&mut self, context: &mut Context<'_>) -> Result<Option<Piece>> {
         if self.input.upcoming.is_empty() && !self.input.is_exhausted {
             let order = self.sink.filter(|_| self.plan.may_skip_rows()).and_then(Sink::preferred_order);
@@ -100,117 +101,6 @@ impl<'a> ScanFeeder<'a> {
         let morsel = rows.next_morsel(serial, self.plan, self.sink.is_some())?;
         self.input.row_group = Some(rows);
         Some(morsel)
-    }
-
-    fn open_stripe(&mut self, serial: usize, source: &mut StripeSource<'_>) -> Result<Morsel> {
-        let (plan, options) = (self.plan, &self.plan.options);
-        let mut morsel = Morsel::of_stripe(serial, source.stripe, plan.types.len());
-        source.statistics.rows_in += source.stripe.row_count() as u64;
-        let mut filters = Vec::new();
-        if let Some(judgement) = self.judge_threshold(&mut morsel, source)? {
-            let skipped = skip_groups(&mut morsel, &judgement.verdicts, |_| {});
-            source.statistics.groups_skipped_by_threshold += skipped as u64;
-            filters.extend(
-                judgement.packed.map(|packed| (packed, Step { condition: 0, verdicts: judgement.verdicts })),
-            );
-        }
-        let mut join_verdicts = vec![Vec::new(); plan.filters.len()];
-        for (filter, verdicts) in plan.filters.iter().zip(&mut join_verdicts) {
-            if plan.may_skip_rows() && !morsel.groups.is_empty() {
-                *verdicts = filter.judge(&mut Judge { morsel: &mut morsel, source, options })?;
-                source.statistics.groups_skipped_by_join += skip_groups(&mut morsel, verdicts, |_| {}) as u64;
-            }
-        }
-        for (index, condition) in plan.own_conditions().iter().enumerate() {
-            if morsel.groups.is_empty() {
-                return Ok(morsel);
-            }
-            let Judgement { mut verdicts, packed } =
-                Judge { morsel: &mut morsel, source, options }.judge(&condition.predicate)?;
-            if !options.enable_qual_pushdown {
-                verdicts.clear();
-            }
-            skip_groups(&mut morsel, &verdicts, |evidence| *skip_counter(source.statistics, evidence) += 1);
-            let step = Step { condition: index, verdicts };
-            match packed.filter(|_| options.enable_compressed_execution) {
-                _ if !morsel.groups.iter().any(|group| step.applies_to(group)) => {}
-                Some(packed) => filters.push((packed, step)),
-                None => morsel.steps.push_back(step),
-            }
-        }
-        self.add_join_steps(&mut morsel, join_verdicts);
-        // Only now, because finding the hidden rows takes longer than skipping a stripe.
-        if let Some(hidden) = (!morsel.groups.is_empty()).then(|| source.stripe.hidden_rows()).flatten() {
-            let (group_count, row_count) = (morsel.groups.len(), morsel.selected_count());
-            morsel.hide(hidden);
-            source.statistics.rows_in -= (row_count - morsel.selected_count()) as u64;
-            source.statistics.groups_skipped_as_hidden += (group_count - morsel.groups.len()) as u64;
-        }
-        if !options.enable_late_materialization {
-            self.load_rest(&mut morsel, source)?;
-        }
-        let group_count = morsel.groups.len();
-        if self.input.unsparing_stripes_left > 0
-            && self.has_helpers
-            && morsel.threshold.is_none()
-            && !filters.is_empty()
-        {
-            self.input.unsparing_stripes_left -= 1;
-            filters.iter().try_for_each(|(packed, step)| load_packed(&mut morsel, packed, step, source))?;
-            morsel.packed_steps = filters;
-        } else if !filters.is_empty() && group_count > 0 {
-            filters.iter().try_for_each(|(packed, step)| filter_packed(&mut morsel, packed, step, source))?;
-            let spares_no_read = morsel.groups.len() == group_count
-                && morsel.selected_count() * MOST_ROWS_PER_SURVIVOR >= source.stripe.row_count();
-            if spares_no_read && self.sink.is_some() && self.summary_needs.is_none() {
-                self.input.unsparing_stripes_left = STRIPES_PER_TRIAL;
-            }
-        }
-        source.statistics.groups_read += (group_count - morsel.groups.len()) as u64;
-        if let Some(needs) = self.summary_needs.as_ref().filter(|_| !morsel.groups.is_empty()) {
-            summarize(&mut morsel, needs, &plan.types, source)?;
-        }
-        source.statistics.groups_read += morsel.groups.len() as u64;
-        Ok(morsel)
-    }
-
-    /// The filters that remove the most go first. A word is tested faster than any condition on decoded values.
-    fn add_join_steps(&self, morsel: &mut Morsel, verdicts: Vec<Vec<Verdict>>) {
-        let filters = self.plan.filters.iter().zip(verdicts);
-        let mut steps: Vec<_> = filters
-            .filter(|(filter, _)| filter.is_worth_testing(morsel.serial))
-            .map(|(filter, verdicts)| {
-                (filter.passing_share(), Step { condition: filter.condition, verdicts })
-            })
-            .filter(|(_, step)| morsel.groups.iter().any(|group| step.applies_to(group)))
-            .collect();
-        steps.sort_by(|left, right| left.0.total_cmp(&right.0));
-        let mut early_count = 0;
-        for (_, step) in steps {
-            let columns = &self.plan.conditions[step.condition].columns;
-            if self.plan.may_skip_rows() && columns.iter().all(|&column| self.plan.types[column].is_word()) {
-                morsel.steps.insert(early_count, step);
-                early_count += 1;
-            } else {
-                morsel.steps.push_back(step);
-            }
-        }
-    }
-
-    /// `None` unless the sink's threshold has changed since the morsel last met it.
-    fn judge_threshold(
-        &self,
-        morsel: &mut Morsel,
-        source: &mut StripeSource<'_>,
-    ) -> Result<Option<Judgement>> {
-        let threshold = self.sink.filter(|_| self.plan.may_skip_rows()).and_then(Sink::threshold);
-        let Some(threshold) = threshold.filter(|new| morsel.threshold.as_ref() != Some(new)) else {
-            return Ok(None);
-        };
-        let predicate = Predicate::of(morsel.threshold.insert(threshold));
-        let mut judgement = Judge { morsel, source, options: &self.plan.options }.judge(&predicate)?;
-        judgement.packed.take_if(|_| !self.plan.options.enable_compressed_execution);
-        Ok(Some(judgement))
     }
 
     /// Reads what the next step needs or, if steps seldom rule out whole groups, all that is left.
@@ -298,7 +188,7 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
                     morsel
                 }
                 Piece::RowGroup(rows) => {
-                    let threshold = self.sink.filter(|_| self.plan.may_skip_rows()).and_then(Sink::threshold);
+                    let threshold = self.threshold();
                     self.input.row_group = OpenRowGroup::new(rows, self.plan, threshold, statistics);
                     continue;
                 }
@@ -334,14 +224,8 @@ impl Feeder<Morsel> for ScanFeeder<'_> {
             self.input.filtered_group_count += morsel.group_count();
             self.input.surviving_group_count += morsel.groups.len();
             let source = &mut StripeSource { stripe: &mut *stripe, statistics };
-            if !morsel.is_loaded
-                && !morsel.groups.is_empty()
-                && let Some(Judgement { verdicts, packed }) = self.judge_threshold(&mut morsel, source)?
-            {
-                skip_groups(&mut morsel, &verdicts, |_| {});
-                if let Some(packed) = packed {
-                    filter_packed(&mut morsel, &packed, &Step { condition: 0, verdicts }, source)?;
-                }
+            if !morsel.is_loaded && !morsel.groups.is_empty() {
+                self.apply_new_threshold(&mut morsel, source)?;
             }
             self.input.stripes.insert(morsel.serial, stripe);
         }
@@ -358,46 +242,4 @@ fn best_rank(head: &ColumnHead, is_descending: bool) -> i128 {
         _ => (0, 0),
     };
     if is_descending { !max } else { min }
-}
-
-fn skip_counter(statistics: &mut ScanStatistics, evidence: Evidence) -> &mut u64 {
-    match evidence {
-        Evidence::Bounds => &mut statistics.groups_skipped_by_bounds,
-        Evidence::Dictionary => &mut statistics.groups_skipped_by_dictionary,
-        Evidence::Bloom => &mut statistics.groups_skipped_by_bloom,
-    }
-}
-
-/// Drops the groups in which no row can pass, and returns how many.
-fn skip_groups(morsel: &mut Morsel, verdicts: &[Verdict], mut count: impl FnMut(Evidence)) -> usize {
-    let group_count = morsel.groups.len();
-    morsel.groups.retain(|group| {
-        let Some(&Verdict::Never(evidence)) = verdicts.get(group.index) else { return true };
-        count(evidence);
-        false
-    });
-    group_count - morsel.groups.len()
-}
-
-fn load_packed(
-    morsel: &mut Morsel,
-    packed: &Packed,
-    step: &Step,
-    source: &mut StripeSource<'_>,
-) -> Result<()> {
-    let mut columns = Vec::new();
-    packed.columns(&mut columns);
-    columns
-        .into_iter()
-        .try_for_each(|column| morsel.load_chunks(column, source, &|group| step.applies_to(group)))
-}
-
-fn filter_packed(
-    morsel: &mut Morsel,
-    packed: &Packed,
-    step: &Step,
-    source: &mut StripeSource<'_>,
-) -> Result<()> {
-    load_packed(morsel, packed, step, source)?;
-    morsel.filter_packed(packed, step)
 }
