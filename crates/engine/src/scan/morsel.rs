@@ -151,6 +151,13 @@ pub struct Stored {
 }
 
 impl Stored {
+    fn size_bytes(&self) -> usize {
+        let has_dictionary = self.dictionary_bytes.is_some() || self.compressed_dictionary.is_some();
+        // A dictionary that has been read may have been decoded too.
+        let dictionary_bytes = self.head.dictionary_range().len() + self.head.decoded_size();
+        self.chunks.len() + if has_dictionary { dictionary_bytes } else { 0 }
+    }
+
     pub fn open_chunk(&self, group: usize) -> Result<Chunk<'_>> {
         let start = self.chunk_starts[group].expect("the chunk has been read");
         Ok(Chunk::open(&self.head, group, &self.chunks[start..][..self.head.chunk_range(group).len()])?)
@@ -225,6 +232,25 @@ impl Morsel {
 
     pub fn selected_count(&self) -> usize {
         self.groups.iter().map(Group::selected_count).sum()
+    }
+
+    /// Frees what has been read of the other columns.
+    pub fn keep_only(&mut self, columns: &[usize]) {
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            if !matches!(column, Column::Unopened) && !columns.contains(&index) {
+                *column = Column::Unopened;
+            }
+        }
+    }
+
+    /// Roughly what its stored and plain columns hold.
+    pub fn size_bytes(&self) -> usize {
+        let size_bytes = |column: &Column| match column {
+            Column::Stored(stored) => stored.size_bytes(),
+            Column::Plain(buffer) => buffer.size_bytes(),
+            _ => 0,
+        };
+        self.columns.iter().map(size_bytes).sum()
     }
 
     pub fn stored(&self, column: usize) -> &Stored {

@@ -21,6 +21,8 @@ use crate::vector::float_rank;
 
 /// How many stripes are compared at a time to find the most promising for a top-N.
 const LOOK_AHEAD_STRIPES: usize = 1024;
+/// A pulled scan stops filtering ahead when the morsels that wait for their turn hold this much.
+const MOST_WAITING_BYTES: usize = 128 << 20;
 
 /// What a scan keeps between runs of the scheduler.
 #[derive(Default)]
@@ -48,6 +50,7 @@ pub struct ScanFeeder<'a> {
     sink: Option<&'a dyn Sink>,
     summary_needs: Option<Vec<(usize, Need)>>,
     morsels_left: usize,
+    waiting_bytes: usize,
     has_helpers: bool,
 }
 
@@ -60,7 +63,15 @@ impl<'a> ScanFeeder<'a> {
     ) -> Self {
         let summary_needs =
             sink.filter(|_| plan.options.enable_compressed_execution).and_then(Sink::summary_needs);
-        Self { plan, input, sink, summary_needs, morsels_left: morsel_count, has_helpers: false }
+        Self {
+            plan,
+            input,
+            sink,
+            summary_needs,
+            morsels_left: morsel_count,
+            waiting_bytes: 0,
+            has_helpers: false,
+        }
     }
 
     /// The sink's, if the scan may apply it.
@@ -147,6 +158,11 @@ impl<'a> ScanFeeder<'a> {
             return Ok(Some(morsel).filter(|morsel| !morsel.summaries.is_empty()));
         }
         if self.sink.is_none() && morsel.steps.is_empty() {
+            morsel.keep_only(&self.plan.outputs);
+            self.waiting_bytes += morsel.size_bytes();
+            if self.waiting_bytes > MOST_WAITING_BYTES {
+                self.morsels_left = 0;
+            }
             self.input.filtered.insert(morsel.serial, morsel);
             return Ok(None);
         }

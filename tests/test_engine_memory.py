@@ -1,4 +1,4 @@
-"""A hash join takes the memory that is free, and keeps to it when it spills."""
+"""How much memory joins and scans take, as the kernel counts it."""
 
 import re
 from pathlib import Path
@@ -26,16 +26,22 @@ def megabytes(connection):
     return {name: int(size) / 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
 
 
+def analyze(session, sql, kind):
+    """The query's first step of this kind, and the most private megabytes that it adds to a new session."""
+    assert steps(session, sql, kind)
+    before = megabytes(session.columnar)
+    step = steps(session, sql, kind, "ANALYZE")[0]
+    after = megabytes(session.columnar)
+    return step, after["VmHWM"] - after["RssShmem"] - after["RssFile"] - before["RssAnon"]
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_spilling_keeps_to_the_budget(documents, threads):
     session = documents.connect()
     session.run(f"SET pgcolumnar.max_memory = '{BUDGET_MB}MB'; SET pgcolumnar.max_threads = {threads}")
     sql = "SELECT count(*), sum(a.id + b.id) FROM documents a JOIN documents b USING (body)"
-    assert steps(session, sql, "join")
-    before = megabytes(session.columnar)
-    assert steps(session, sql, "join", "ANALYZE")[0]["Partitions"] > 1
-    after = megabytes(session.columnar)
-    peak = after["VmHWM"] - after["RssShmem"] - after["RssFile"] - before["RssAnon"]
+    join, peak = analyze(session, sql, "join")
+    assert join["Partitions"] > 1
     # The rest is for the stripe as it is stored, and for the freed blocks that the allocator keeps.
     assert peak < 2 * BUDGET_MB
     run_native(session, "join", sql)
@@ -51,3 +57,18 @@ def test_a_build_side_that_outgrows_its_estimate_takes_more_memory(documents):
     sql = "SELECT count(*) FROM documents JOIN ids() wanted ON id = wanted"
     run_native(session, "join", sql)
     assert "Partitions" not in steps(session, sql, "join", "ANALYZE")[0]
+
+
+def test_filtering_ahead_does_not_keep_the_filtered_column(twins):
+    twins.run(
+        "SET pgcolumnar.stripe_row_limit = 1000",
+        """CREATE TABLE notes AS SELECT i AS id, (i % 1000 = 0)::text ||
+            (SELECT string_agg(md5(i || ' ' || j), '') FROM generate_series(1, 30) j) AS body
+        FROM generate_series(1, 64000) i""",
+    )
+    session = twins.connect()
+    session.run("SET pgcolumnar.max_threads = 1; SET max_parallel_workers_per_gather = 0")
+    sql = "SELECT id FROM notes WHERE body LIKE '%ru%'"
+    # One stripe's text is half a megabyte as it is stored, and 32 are filtered at a time.
+    assert analyze(session, sql, "scan")[1] < 8
+    assert len(run_native(session, "scan", sql)) == 64
