@@ -188,3 +188,12 @@ def test_copy(cluster, row_count, options):
         twins.run("COMMIT")
         twins.fails("COPY t (id, v) FROM STDIN", "23505", copy_data=b"-1\ta\n-1\tb\n")
         check_tables(twins)
+
+
+def test_length_of_a_column_that_became_text_without_a_rewrite(twins):
+    twins.run(
+        "CREATE EXTENSION IF NOT EXISTS citext",
+        "CREATE TABLE k AS SELECT ('éÉ' || g % 3000)::citext AS a FROM generate_series(1, 20000) g",
+        "ALTER TABLE k ALTER a TYPE text",
+        "SELECT sum(length(a)), sum(octet_length(a)) FROM k",
+    )

@@ -46,6 +46,7 @@ impl ColumnHead {
             .get(usize::from(header.kind))
             .ok_or(Error::UnknownId { what: "column kind", id: header.kind })?;
         let representation = representation_of(&header, kind)?;
+        check_flags(header.flags, Header::KNOWN_FLAGS, "column flag")?;
         let mut dictionary = DictionaryHeader::default();
         if representation == Representation::Dictionary {
             (dictionary, rest) =
@@ -79,6 +80,7 @@ impl ColumnHead {
     fn check_groups(&self) -> Result<()> {
         let (mut chunk_end, mut bounds_end) = (0, 0);
         for (group, record) in self.groups.iter().enumerate() {
+            check_flags(record.flags, GroupRecord::KNOWN_FLAGS, "chunk group flag")?;
             let bounds_size = record.bounds_end.get().checked_sub(bounds_end).ok_or(Error::Damaged(PART))?;
             let (row_count, null_count) = (self.group_rows(group).len(), record.null_count.get() as usize);
             let (low, high) = (record.low.get(), record.high.get());
@@ -266,6 +268,14 @@ impl ColumnHead {
 
     pub(crate) fn dictionary_layout(&self) -> &DictionaryLayout {
         &self.dictionary
+    }
+}
+
+/// A flag of a newer version may change what the other bytes mean.
+fn check_flags(flags: u8, known: u8, what: &'static str) -> Result<()> {
+    match flags & !known {
+        0 => Ok(()),
+        unknown => Err(Error::UnknownId { what, id: 1 << unknown.trailing_zeros() }),
     }
 }
 

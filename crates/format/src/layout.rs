@@ -34,6 +34,8 @@ impl Header {
     pub const ASCII: u8 = 8;
     /// Dictionary entry 0 is the empty string.
     pub const EMPTY_ENTRY: u8 = 16;
+    pub const KNOWN_FLAGS: u8 =
+        Self::WIDE | Self::MIXED_SCALES | Self::SORTED | Self::ASCII | Self::EMPTY_ENTRY;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
@@ -80,6 +82,7 @@ impl GroupRecord {
     pub const HAS_MAX: u8 = 4;
     /// Neither bound was truncated.
     pub const EXACT: u8 = 8;
+    pub const KNOWN_FLAGS: u8 = Self::HAS_SUM | Self::HAS_MIN | Self::HAS_MAX | Self::EXACT;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

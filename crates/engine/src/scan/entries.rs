@@ -75,7 +75,7 @@ impl DictionarySource for CompressedEntries {
 
     fn lengths(&self, characters: bool, into: &mut [u32]) -> FormatResult<()> {
         if characters {
-            self.dictionary.char_counts(0, into);
+            self.dictionary.char_counts(0, into)?;
         } else {
             self.dictionary.byte_lengths(0, into);
         }

@@ -25,6 +25,7 @@ use crate::error::{Result, ensure};
 use crate::head::ColumnHead;
 use crate::kernel::{Scratch, packing};
 use crate::layout::DictionaryHeader;
+use crate::value::ColumnKind;
 
 /// A block holds at most a vector of entries.
 const MAX_BLOCK_SHIFT: u32 = VECTOR_SIZE.ilog2();
@@ -102,6 +103,8 @@ pub struct Dictionary {
     layout: DictionaryLayout,
     search: Search,
     symbols: symbols::Symbols,
+    /// Only text has stored character counts.
+    is_text: bool,
 }
 
 impl Dictionary {
@@ -110,7 +113,13 @@ impl Dictionary {
         let layout = *head.dictionary_layout();
         ensure(bytes.len() == layout.size, "dictionary")?;
         let symbols = symbols::Symbols::parse(&bytes[layout.symbols..layout.blocks])?;
-        Ok(Self { bytes, layout, search: Search::new(head), symbols })
+        Ok(Self {
+            bytes,
+            layout,
+            search: Search::new(head),
+            symbols,
+            is_text: head.kind() == ColumnKind::Text,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -138,13 +147,28 @@ impl Dictionary {
         );
     }
 
-    /// For a text column, fills `out` with the entries' lengths in characters, if they are UTF-8.
-    pub fn char_counts(&self, first: u32, out: &mut [u32]) {
+    /// Fills `out` with the entries' lengths in characters, if they are UTF-8.
+    pub fn char_counts(&self, first: u32, out: &mut [u32]) -> Result<()> {
         assert!(first as usize + out.len() <= self.len());
         match self.layout.char_count_width {
+            // A column can become text without a rewrite, as `xml` does.
+            _ if !self.is_text => self.count_chars(first, out)?,
             0 => self.byte_lengths(first, out),
             width => packing::unpack(&self.bytes[self.layout.char_counts..], width, 0, first as usize, out),
         }
+        Ok(())
+    }
+
+    fn count_chars(&self, first: u32, out: &mut [u32]) -> Result<()> {
+        let mut entries = Entries::default();
+        for (first, out) in (first..).step_by(VECTOR_SIZE).zip(out.chunks_mut(VECTOR_SIZE)) {
+            entries.clear();
+            self.decode_range(first..first + out.len() as u32, &mut entries)?;
+            for (index, count) in out.iter_mut().enumerate() {
+                *count = writer::char_count(entries.get(index)) as u32;
+            }
+        }
+        Ok(())
     }
 
     /// The code of `value`. Unless the dictionary is sorted or `value` empty, this decodes it all.

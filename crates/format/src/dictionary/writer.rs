@@ -100,7 +100,7 @@ pub fn write(
 }
 
 /// Counts the bytes that do not continue a UTF-8 character.
-fn char_count(text: &[u8]) -> i64 {
+pub fn char_count(text: &[u8]) -> i64 {
     const TOP_BITS: u64 = (u64::MAX / 255) << 7;
     let continuations = |word: u64| i64::from((word & !(word << 1) & TOP_BITS).count_ones());
     let (words, rest) = text.as_chunks();

@@ -48,7 +48,7 @@ fn read_dictionary(random: &mut Random, head: &ColumnHead, bytes: &[u8]) -> Resu
     // Exactly sized copies, so that a sanitizer sees any read past the end.
     let dictionary = Dictionary::open(head, bytes[head.dictionary_range()].to_vec())?;
     let (len, mut entries) = (dictionary.len().min(5000), Entries::default());
-    dictionary.char_counts(0, &mut vec![0; len]);
+    dictionary.char_counts(0, &mut vec![0; len])?;
     dictionary.find(b"min")?;
     let first = random.below(len / 8 + 1);
     dictionary.decode_range(first as u32..len as u32, &mut entries)?;
@@ -113,6 +113,12 @@ fn unknown_ids_are_named() {
         ColumnHead::parse(&newer).err(),
         Some(Error::UnknownId { what: "column representation", id: 9 })
     );
+    let group_flags = size_of::<layout::Header>() + size_of::<layout::GroupRecord>() - 1;
+    for (offset, what) in [(2, "column flag"), (group_flags, "chunk group flag")] {
+        let mut newer = intact.clone();
+        newer[offset] |= 64;
+        assert_eq!(ColumnHead::parse(&newer).err(), Some(Error::UnknownId { what, id: 64 }));
+    }
 }
 
 #[test]

@@ -137,12 +137,9 @@ fn check_dictionary(
     let mut lengths = vec![0; len - first];
     dictionary.byte_lengths(first as u32, &mut lengths);
     assert!(lengths.iter().zip(&entries[first..]).all(|(&length, entry)| length as usize == entry.len()));
-    if buffer.kind() == ColumnKind::Text {
-        dictionary.char_counts(first as u32, &mut lengths);
-        let char_count = |entry| str::from_utf8(entry).unwrap().chars().count();
-        assert!(
-            lengths.iter().zip(&entries[first..]).all(|(&count, entry)| count as usize == char_count(entry))
-        );
+    dictionary.char_counts(first as u32, &mut lengths).unwrap();
+    for (&count, entry) in lengths.iter().zip(&entries[first..]) {
+        assert!(str::from_utf8(entry).ok().is_none_or(|text| count as usize == text.chars().count()));
     }
 
     let range = first as u32..(first + random.below(len - first + 1)) as u32;
