@@ -123,6 +123,15 @@ def test_a_trickled_table_becomes_columnar_by_itself(db):
     assert value(db, STORED("row_count", "stripe")) > 30_000
 
 
+def test_small_copies_into_partitions_become_columnar_by_themselves(db):
+    db.execute("CREATE TABLE parent (LIKE t) PARTITION BY RANGE (id)")
+    db.execute("ALTER TABLE parent ATTACH PARTITION t DEFAULT")
+    for number in range(260):
+        with db.cursor().copy("COPY parent FROM STDIN") as copy:
+            copy.write_row((number, 0, "wide" * 1500))
+    assert value(db, STORED("row_count", "tail")) < 10
+
+
 def test_a_small_write_leaves_the_rewriting_of_large_stripes_to_vacuum(db):
     db.execute("SET pgcolumnar.stripe_row_limit = 5000")
     db.execute(f"INSERT INTO t {ROWS(1, 20_000)}")

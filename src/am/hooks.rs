@@ -28,7 +28,8 @@ pub fn install() {
 unsafe extern "C-unwind" fn at_transaction_event(event: XactEvent::Type, _argument: *mut c_void) {
     match event {
         XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE => {
-            write::flush_all();
+            // Nothing else ends the writers of a subscription, or of a COPY into partitions.
+            write::finish_commands(0);
             write::discard(0);
         }
         XactEvent::XACT_EVENT_ABORT => write::discard(0),

@@ -34,9 +34,22 @@ pub fn is_packing_due(meta: &Meta, is_update: bool) -> bool {
 }
 
 pub fn pack_recent(table: Table) {
-    if has_settled_columns(table) {
-        table.try_with_lock(pg_sys::ShareUpdateExclusiveLock, || pack(table, Effort::Recent, &mut |_| {}));
+    if !has_settled_columns(table) {
+        return;
     }
+    // SAFETY: a transaction is open. If packing fails, abort pops the snapshot.
+    unsafe {
+        // A commit has none, and reading the table's options may need one.
+        let is_set = pg_sys::ActiveSnapshotSet();
+        pg_sys::PushActiveSnapshot(if is_set {
+            pg_sys::GetActiveSnapshot()
+        } else {
+            pg_sys::GetTransactionSnapshot()
+        });
+    }
+    table.try_with_lock(pg_sys::ShareUpdateExclusiveLock, || pack(table, Effort::Recent, &mut |_| {}));
+    // SAFETY: pushed above.
+    unsafe { pg_sys::PopActiveSnapshot() };
 }
 
 /// Packing outlives a rollback, so it must not store columns that this transaction may have added or dropped.
