@@ -48,7 +48,7 @@ def test_sort_by(twins, db, rewrite):
     check_tables(twins)
 
 
-@pytest.mark.parametrize("columns", ["{absent}", "{unordered}", "{ctid}", "{k,NULL}"])
+@pytest.mark.parametrize("columns", ["{absent}", "{unordered}", "{ctid}", "{k,NULL}", "{k,v,k}"])
 def test_sort_by_needs_sortable_columns(db, columns):
     db.execute("ALTER TABLE t ADD unordered json")
     with pytest.raises((psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError)):

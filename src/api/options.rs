@@ -169,6 +169,23 @@ fn change_options(
     catalog::write(oid, &change(oid, catalog::read(oid)));
 }
 
+fn check_sort_columns(table: pg_sys::Oid, names: &[CString]) {
+    for (index, name) in names.iter().enumerate() {
+        let column = name.to_string_lossy();
+        if sort_key(table, name).is_none() {
+            let message =
+                format!("column \"{column}\" of relation \"{}\" does not exist", relation::name(table));
+            fail(PgSqlErrorCode::ERRCODE_UNDEFINED_COLUMN, message);
+        }
+        if names[..index].contains(name) {
+            fail(
+                PgSqlErrorCode::ERRCODE_DUPLICATE_COLUMN,
+                format!("column \"{column}\" specified more than once"),
+            );
+        }
+    }
+}
+
 #[pg_extern]
 fn set_options(
     table: Option<pg_sys::Oid>,
@@ -182,11 +199,7 @@ fn set_options(
     change_options(table, |oid, old| {
         // SAFETY: the function is declared to take an array of names.
         let sort_by = sort_by.map(|names| unsafe { catalog::names(names.datum()) });
-        if let Some(name) = sort_by.iter().flatten().find(|name| sort_key(oid, name).is_none()) {
-            let (name, table) = (name.to_string_lossy(), relation::name(oid));
-            let message = format!("column \"{name}\" of relation \"{table}\" does not exist");
-            fail(PgSqlErrorCode::ERRCODE_UNDEFINED_COLUMN, message);
-        }
+        check_sort_columns(oid, sort_by.as_deref().unwrap_or_default());
         let given = StoredOptions {
             compression: compression.map(|name| codec(&name).0.to_owned()),
             compression_level: compression_level.map(|level| COMPRESSION_LEVEL.checked(level)),
