@@ -121,6 +121,18 @@ def test_switches_take_effect(session):
 
 def test_grouping_sets_keep_equal_keys_apart(events):
     events.run("SELECT kind, kind, count(*) FROM events GROUP BY ROLLUP (1, 2)")
+    events.run("SELECT CASE WHEN true THEN kind END, kind, count(*) FROM events GROUP BY 1, ROLLUP (2)")
+
+
+def test_rescans_do_not_pile_up_memory(events):
+    if events.cluster.installation.major < 14:
+        pytest.skip("needs pg_backend_memory_contexts")
+    used = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'ExecutorState' AND n > 0"
+    sql = f"""SELECT max(CASE WHEN n = 40000 THEN ({used}) END), sum((SELECT max(id) + n FROM events))
+        FROM generate_series(1, 40000) n"""
+    assert steps(events, sql, "aggregate")
+    [(used_bytes, _)] = events.columnar.execute(sql)
+    assert used_bytes < 2 << 20
 
 
 def test_aggregate_over_an_aggregate_is_one_run(events):

@@ -10,6 +10,7 @@ use pgcolumnar_engine::vector::BATCH_ROWS;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, PlanState};
 
+use super::context::in_context;
 use crate::planner::nodes::Expression;
 use crate::planner::step::{Conditions, Step};
 
@@ -47,8 +48,8 @@ impl Replay {
 /// # Safety
 /// `state` is a native step.
 pub unsafe fn is_unchanged(state: &PlanState) -> bool {
-    // SAFETY: by the caller's promise; a step has an input.
-    unsafe {
+    // SAFETY: by the caller's promise. The lists that are made here go into memory that each rescan resets.
+    in_context(unsafe { (*state.ps_ExprContext).ecxt_per_tuple_memory }, || unsafe {
         let Some(step) = Step::of_plan(state.plan) else { return false };
         let conditions = Conditions::of_plan(&*state.plan.cast()).native;
         let parameters = Expression::list(&[step.expressions(), Expression::list(&conditions)]).parameters();
@@ -59,7 +60,7 @@ pub unsafe fn is_unchanged(state: &PlanState) -> bool {
         };
         let is_same = |input: *mut PlanState| input.as_ref().is_none_or(|input| input.chgParam.is_null());
         is_same(state.lefttree) && is_same(state.righttree) && !parameters.iter().any(is_changed)
-    }
+    })
 }
 
 /// Whether an input of a step calls a volatile function, and so has to run again whatever its parameters.

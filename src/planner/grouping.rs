@@ -77,17 +77,17 @@ pub unsafe fn add_group_path(
         if !sets.is_empty() && keys.expressions.iter().any(|key| key.tag() == NodeTag::T_Const) {
             return Err("a key of a grouping set is constant".to_owned());
         }
-        // It would also take the first of two equal keys for both, although a set may hold only one.
-        let is_repeated = |(index, key)| keys.expressions[..index].contains(key);
-        if !sets.is_empty() && keys.expressions.iter().enumerate().any(is_repeated) {
-            return Err("two keys of grouping sets are the same".to_owned());
-        }
         let outputs = [&keys.expressions[..], &aggregates[..], &grouping_calls[..]].concat();
         let below =
             |key: &Expression| Expression::new(compat::planner::key_below_grouping(root, key.as_ptr()));
+        let grouped: Vec<_> = keys.expressions.iter().map(below).collect();
+        // It would also take the first of two equal keys for both, although a set may hold only one.
+        if !sets.is_empty() && grouped.iter().enumerate().any(|(index, key)| grouped[..index].contains(key)) {
+            return Err("two keys of grouping sets are the same".to_owned());
+        }
         let arguments = |call: &Expression| keys.indexes((*call.as_ptr::<pg_sys::GroupingFunc>()).refs);
         let grouping = Grouping {
-            keys: keys.expressions.iter().map(below).collect(),
+            keys: grouped,
             aggregates,
             sets: sets.iter().map(|&set| keys.indexes(set)).collect::<Result<_, _>>()?,
             grouping_calls: grouping_calls.iter().map(arguments).collect::<Result<_, _>>()?,
