@@ -56,12 +56,7 @@ pub unsafe fn explain(
         if (*output).analyze {
             printer.counters(counters, step.is_none(), reads_files);
             if let Some(row_count) = kept_of(state).row_count() {
-                pg_sys::ExplainPropertyInteger(
-                    c"Rows Kept for Rescans".as_ptr(),
-                    ptr::null(),
-                    row_count as i64,
-                    output,
-                );
+                printer.count(c"Rows Kept for Rescans", row_count as u64);
             }
         }
     }
@@ -161,22 +156,23 @@ impl Printer {
         unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output) };
     }
 
+    fn count(&self, label: &CStr, count: u64) {
+        // SAFETY: `explain` was given the state.
+        unsafe { pg_sys::ExplainPropertyInteger(label.as_ptr(), ptr::null(), count as i64, self.output) };
+    }
+
     fn counters(&self, counters: &Counters, is_scan: bool, reads_files: bool) {
         // SAFETY: `explain` was given the state.
         let is_text = unsafe { (*self.output).format } == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT;
-        let show = |label: &CStr, count: u64| {
-            // SAFETY: as above.
-            unsafe { pg_sys::ExplainPropertyInteger(label.as_ptr(), ptr::null(), count as i64, self.output) }
-        };
         if reads_files {
-            show(c"Files Read", counters.files.read);
-            show(c"Files Skipped by Folder", counters.files.skipped);
+            self.count(c"Files Read", counters.files.read);
+            self.count(c"Files Skipped by Folder", counters.files.skipped);
         }
         for (index, (label, count)) in counters.scan_counts().enumerate() {
             if is_scan && (count > 0 || index == 0 || !is_text) {
                 let for_files =
                     || label.to_string_lossy().replace("Chunk", "Row").replace("Bytes Read", "Column Bytes");
-                show(
+                self.count(
                     reads_files.then(|| CString::new(for_files()).ok()).flatten().as_deref().unwrap_or(label),
                     count,
                 );
@@ -184,13 +180,13 @@ impl Printer {
         }
         if !counters.join.method.is_empty() {
             self.property(c"Look-up", counters.join.method);
-            show(c"Table Bytes", counters.join.memory_bytes);
+            self.count(c"Table Bytes", counters.join.memory_bytes);
         }
         if counters.join.partition_count > 0 {
-            show(c"Partitions", counters.join.partition_count);
+            self.count(c"Partitions", counters.join.partition_count);
         }
         if counters.thread_count > 0 {
-            show(c"Threads", counters.thread_count as u64);
+            self.count(c"Threads", counters.thread_count as u64);
             let milliseconds = counters.task_time.as_secs_f64() * 1e3;
             // SAFETY: as above.
             unsafe {
@@ -206,7 +202,7 @@ impl Printer {
             }
         }
         if counters.spilled_bytes > 0 {
-            show(c"Bytes Spilled", counters.spilled_bytes);
+            self.count(c"Bytes Spilled", counters.spilled_bytes);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use pgcolumnar_engine::{Options, Query};
+use pgcolumnar_engine::{Options, Query, Statistics};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, CustomScanState, MemoryContext, ScanDirection, TupleTableSlot};
 
@@ -17,6 +17,7 @@ use super::replay::{self, Replay};
 use super::row_mode::RowMode;
 use super::source::Source;
 use crate::api::settings;
+use crate::files::fdw::FileCounts;
 use crate::planner::step::StepKind;
 
 pub struct Node {
@@ -169,34 +170,35 @@ impl Node {
         host.close();
         self.counters.add_run(&statistics);
         for tally in tallies {
-            let is_own = tally.state == self.state.cast();
-            if let Some((scan, files)) =
-                tally.scan_id.and_then(|id| Some((statistics.scans.get(id)?, file_counts[id])))
-            {
-                // SAFETY: only a native step has a scan id, and a fused one is not in use.
-                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
-                    .add_scan(scan, files);
-            }
-            if let RowCount::Join(id) = tally.rows
-                // SAFETY: a tally is of a node of the running plan.
-                && unsafe { StepKind::of_plan((*tally.state).plan) } == Some(StepKind::Join)
-                && let Some(join) = statistics.joins.get(id)
-            {
-                // SAFETY: as for a scan.
-                if is_own { &mut self.counters } else { &mut unsafe { node_of(tally.state) }.counters }
-                    .add_join(join);
-            }
-            if !is_own {
-                // SAFETY: a step is tallied only if it is instrumented.
-                unsafe {
-                    pg_sys::InstrStartNode((*tally.state).instrument);
-                    pg_sys::InstrStopNode((*tally.state).instrument, tally.rows.count(&statistics) as f64);
-                }
-            }
+            self.credit(&tally, &statistics, &file_counts);
         }
         // SAFETY: the shared memory stays mapped until `detach`.
         if let Some(shared) = unsafe { self.shared.as_ref() } {
             shared.counters.take_from(&mut self.counters);
+        }
+    }
+
+    /// Tells a node of the run, which may be this one, what it did. `file_counts` is indexed by scan id.
+    fn credit(&mut self, tally: &Tally, statistics: &Statistics, file_counts: &[FileCounts]) {
+        let is_own = tally.state == self.state.cast();
+        // SAFETY: a tally is of an instrumented node of the running plan, and a fused step is not in use.
+        unsafe {
+            if !is_own {
+                pg_sys::InstrStartNode((*tally.state).instrument);
+                pg_sys::InstrStopNode((*tally.state).instrument, tally.rows.count(statistics) as f64);
+            }
+            let Some(kind) = StepKind::of_plan((*tally.state).plan) else { return };
+            let counters = if is_own { &mut self.counters } else { &mut node_of(tally.state).counters };
+            if let Some(id) = tally.scan_id
+                && let Some(scan) = statistics.scans.get(id)
+            {
+                counters.add_scan(scan, file_counts[id]);
+            }
+            if let (StepKind::Join, &RowCount::Join(id)) = (kind, &tally.rows)
+                && let Some(join) = statistics.joins.get(id)
+            {
+                counters.add_join(join);
+            }
         }
     }
 

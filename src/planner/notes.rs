@@ -1,19 +1,20 @@
 //! What is remembered of a relation while its query is planned.
 
-use pgrx::pg_sys::{self, List, PlannerInfo, RelOptInfo};
+use pgrx::pg_sys::{self, List, PlannerInfo, RelOptInfo, RestrictInfo};
 
 use super::join::Operand;
-use super::nodes::{items, members};
+use super::nodes::{allocated, items, members};
+use crate::executor::in_context;
 
 /// Other extensions also keep things in the field that holds the notes.
 const MARK: u32 = u32::from_be_bytes(*b"PGCN");
 
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Notes {
     mark: u32,
-    /// Those of a table's conditions that the engine has kernels for, once `has_conditions` is set.
-    pub native_conditions: *mut List,
-    pub has_conditions: bool,
+    /// Those of a table's conditions that the engine has kernels for, once they have been looked at.
+    pub native_conditions: Option<&'static [*mut RestrictInfo]>,
     /// Why the step above the relation is not native.
     pub refusals: *mut List,
     /// Whether the engine can scan the table or one of its partitions, or something below the subquery.
@@ -34,6 +35,18 @@ impl Notes {
         unsafe { Self::fit(rel).then(|| Self::of(rel)) }
     }
 
+    /// Those of the table that the query names, of which `rel` may be a partition.
+    ///
+    /// # Safety
+    /// `rel` is a base relation of `root`, or a member of one.
+    pub unsafe fn of_top_parent<'a>(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Option<&'a mut Self> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            let parent = members((*rel).top_parent_relids).next();
+            Self::find(parent.map_or(rel, |index| *(*root).simple_rel_array.add(index)))
+        }
+    }
+
     /// Our own wrapper leaves the field alone.
     ///
     /// # Safety
@@ -51,20 +64,20 @@ impl Notes {
     /// # Safety
     /// `rel` is valid.
     pub unsafe fn of<'a>(rel: *mut RelOptInfo) -> &'a mut Self {
-        // SAFETY: by the caller's promise; zeroes are empty notes. The genetic optimizer works in memory that
-        // is freed before the relation is.
+        // SAFETY: by the caller's promise.
         unsafe {
             let fits = Self::fit(rel);
             if fits && !(*rel).fdw_private.is_null() {
                 return &mut *(*rel).fdw_private.cast();
             }
-            let notes =
-                pg_sys::MemoryContextAllocZero(pg_sys::GetMemoryChunkContext(rel.cast()), size_of::<Self>());
-            notes.cast::<u32>().write(MARK);
+            // The genetic optimizer works in memory that is freed before the relation is.
+            let notes = in_context(pg_sys::GetMemoryChunkContext(rel.cast()), || {
+                allocated(Self { mark: MARK, ..Self::default() })
+            });
             if fits {
-                (*rel).fdw_private = notes;
+                (*rel).fdw_private = (&raw mut *notes).cast();
             }
-            &mut *notes.cast()
+            notes
         }
     }
 }
@@ -90,11 +103,8 @@ pub unsafe fn reads_natively(root: *mut PlannerInfo) -> bool {
 /// `rel` is a base relation of `root`, or a member of one.
 pub unsafe fn mark_native(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
     // SAFETY: by the caller's promise.
-    unsafe {
-        let parent = members((*rel).top_parent_relids).next();
-        if let Some(notes) = Notes::find(parent.map_or(rel, |index| *(*root).simple_rel_array.add(index))) {
-            notes.reads_natively = true;
-        }
+    if let Some(notes) = unsafe { Notes::of_top_parent(root, rel) } {
+        notes.reads_natively = true;
     }
 }
 

@@ -56,12 +56,11 @@ impl Table {
             }
             let is_columnar = with_relation(entry.relid, |table| storage::is_columnar(table))
                 || fdw::is_scannable(root, rel);
-            if is_columnar && !Notes::of(rel).has_conditions && ENABLE_QUAL_PUSHDOWN.get() {
+            if is_columnar && Notes::of(rel).native_conditions.is_none() && ENABLE_QUAL_PUSHDOWN.get() {
                 let is_native =
                     |&info: &*mut RestrictInfo| Expression::new((*info).clause).obstacle().is_none();
-                Notes::of(rel).native_conditions =
-                    list_of(items((*rel).baserestrictinfo).iter().copied().filter(is_native));
-                Notes::of(rel).has_conditions = true;
+                let native = list_of(items((*rel).baserestrictinfo).iter().copied().filter(is_native));
+                Notes::of(rel).native_conditions = Some(items(native));
             }
             is_columnar.then_some(Self { root, rel })
         }
@@ -143,7 +142,7 @@ pub unsafe fn add_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo) {
         // Under a LIMIT, a Seq Scan would win by its quick start, and be far slower if matches are rarer than
         // estimated. A subquery keeps that choice, since it may start once for each outer row, unless it looks
         // rows up by a parameter: the columnar scan then keeps them.
-        let native = clauses(items(Notes::of(rel).native_conditions));
+        let native = clauses(Notes::of(rel).native_conditions.unwrap_or_default());
         let is_lookup = |&condition: &Expression| {
             native_equality(condition).is_some() && !condition.parameters().is_empty()
         };
@@ -172,7 +171,7 @@ unsafe fn split_conditions(
     // SAFETY: by the caller's promise.
     unsafe {
         for &info in items::<RestrictInfo>(conditions).iter().filter(|&&info| !(*info).pseudoconstant) {
-            let is_native = items(Notes::of(rel).native_conditions).contains(&info)
+            let is_native = Notes::of(rel).native_conditions.unwrap_or_default().contains(&info)
                 && (residual.is_empty() || !pg_sys::contain_leaked_vars((*info).clause.cast()));
             if is_native { &mut native } else { &mut residual }.push(info);
         }
@@ -217,9 +216,7 @@ pub unsafe extern "C-unwind" fn plan(
         let conditions = Conditions { native: clauses(&native), residual: clauses(&residual) };
         let plan = StepKind::Scan.new_plan(&*path, targets, &conditions);
         plan.scan.scanrelid = (*rel).relid;
-        let parent = pg_sys::bms_next_member((*rel).top_parent_relids, -1);
-        let queried = if parent < 0 { rel } else { pg_sys::find_base_rel(root, parent) };
-        if let Some(notes) = Notes::find(queried) {
+        if let Some(notes) = Notes::of_top_parent(root, rel) {
             plan.custom_private = notes.refusals;
         }
         &mut plan.scan.plan
