@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pgcolumnar_engine::vector::{BATCH_ROWS, Entries, Form, PushEntry, Scalar, Vector};
+use pgcolumnar_engine::vector::{BATCH_ROWS, Entries, Form, Scalar, Vector};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, InputColumn, Value};
 
 use crate::array::Array;
@@ -116,7 +116,8 @@ impl BoundField {
             } else {
                 let mut strings = raw.offsets()[start..=rows.end].windows(2);
                 vector.fill_bytes(|into| {
-                    strings.try_for_each(|ends| into.push(&raw.bytes()[ends[0] as usize..ends[1] as usize]))
+                    strings
+                        .try_for_each(|ends| Ok(into.push(&raw.bytes()[ends[0] as usize..ends[1] as usize])?))
                 })?;
             }
             if !raw.nulls().is_empty() {

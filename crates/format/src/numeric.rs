@@ -63,18 +63,24 @@ pub fn write(n: i128, scale: u16, out: &mut Vec<u8>) {
         count += 1;
     }
     let weight = if n == 0 { 0 } else { count as i32 - 1 - i32::from(scale.div_ceil(4)) };
+    write_header(n < 0, scale, weight, out);
+    let lowest = digits[..count].iter().position(|&digit| digit != 0).unwrap_or(count);
+    for digit in digits[lowest..count].iter().rev() {
+        out.extend(digit.to_ne_bytes());
+    }
+}
+
+/// Appends what comes before the digits. The weight must fit 16 bits.
+#[inline(always)]
+pub fn write_header(is_negative: bool, scale: u16, weight: i32, out: &mut Vec<u8>) {
     if fits_short(scale, weight) {
-        let sign = if n < 0 { SHORT_NEGATIVE } else { 0 };
+        let sign = if is_negative { SHORT_NEGATIVE } else { 0 };
         out.extend(
             (SHORT | sign | scale << SHORT_SCALE_SHIFT | weight as u16 & SHORT_WEIGHT_MASK).to_ne_bytes(),
         );
     } else {
-        out.extend((if n < 0 { LONG_NEGATIVE } else { 0 } | scale).to_ne_bytes());
+        out.extend((if is_negative { LONG_NEGATIVE } else { 0 } | scale).to_ne_bytes());
         out.extend((weight as i16).to_ne_bytes());
-    }
-    let lowest = digits[..count].iter().position(|&digit| digit != 0).unwrap_or(count);
-    for digit in digits[lowest..count].iter().rev() {
-        out.extend(digit.to_ne_bytes());
     }
 }
 
@@ -94,17 +100,18 @@ fn fits_short(scale: u16, weight: i32) -> bool {
     scale <= SHORT_MAX_SCALE && (-64..64).contains(&weight)
 }
 
-struct Parts<'a> {
+/// The fields of a finite value's payload.
+pub struct Parts<'a> {
     short: bool,
-    negative: bool,
-    scale: u16,
-    weight: i32,
-    digits: &'a [[u8; 2]],
+    pub negative: bool,
+    pub scale: u16,
+    pub weight: i32,
+    pub digits: &'a [[u8; 2]],
 }
 
 impl<'a> Parts<'a> {
     #[inline(always)]
-    fn of(payload: &'a [u8]) -> Option<Self> {
+    pub fn of(payload: &'a [u8]) -> Option<Self> {
         let ([header, rest @ ..], []) = payload.as_chunks::<2>() else { return None };
         let header = u16::from_ne_bytes(*header);
         match header & FORMAT_MASK {

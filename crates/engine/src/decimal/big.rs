@@ -22,8 +22,6 @@ pub enum BigNumeric {
 
 use BigNumeric::{Finite, Infinite, NaN};
 
-const SHORT_HEADER: u16 = 0x8000;
-
 fn power_of_ten(exponent: u32) -> BigInt {
     BigInt::from(10).pow(exponent)
 }
@@ -40,18 +38,15 @@ impl BigNumeric {
     }
 
     pub fn from_payload(payload: &[u8]) -> Self {
-        let parts = NumericParts::of(payload);
-        let (-1..=1, Some(header)) =
-            (parts.class, payload.first_chunk().map(|&header| u16::from_le_bytes(header)))
-        else {
-            return if parts.class.abs() == 2 { Infinite { is_negative: parts.class < 0 } } else { NaN };
+        let Some(numeric::Parts { negative, scale, weight, digits, .. }) = numeric::Parts::of(payload) else {
+            let class = NumericParts::of(payload).class;
+            return if class.abs() == 2 { Infinite { is_negative: class < 0 } } else { NaN };
         };
-        let scale = if header & SHORT_HEADER != 0 { header >> 7 & 0x3F } else { header & numeric::MAX_SCALE };
-        let base_digits = parts.digits.as_chunks().0;
         let magnitude =
-            base_digits.iter().fold(BigInt::ZERO, |sum, &digit| sum * 10_000 + u16::from_le_bytes(digit));
-        let exponent = 4 * (i32::from(parts.weight) + 1 - base_digits.len() as i32);
-        let digits = magnitude * parts.class * power_of_ten(exponent.max(0).unsigned_abs());
+            digits.iter().fold(BigInt::ZERO, |sum, &digit| sum * 10_000 + u16::from_le_bytes(digit));
+        let exponent = 4 * (weight + 1 - digits.len() as i32);
+        let digits =
+            if negative { -magnitude } else { magnitude } * power_of_ten(exponent.max(0).unsigned_abs());
         Finite { digits, scale: exponent.min(0).unsigned_abs() }.with_scale(scale.into())
     }
 
@@ -70,16 +65,8 @@ impl BigNumeric {
             return Ok(());
         }
         let (weight, base_digits) = self.base_digits();
-        let (weight, is_negative) =
-            (i16::try_from(weight).or(Err(Error::NumericOverflow))?, digits.sign() == Sign::Minus);
-        if display_scale < 64 && (-64..64).contains(&weight) {
-            let header =
-                SHORT_HEADER | u16::from(is_negative) << 13 | display_scale << 7 | weight as u16 & 0x7F;
-            into.extend(header.to_le_bytes());
-        } else {
-            into.extend((u16::from(is_negative) << 14 | display_scale).to_le_bytes());
-            into.extend(weight.to_le_bytes());
-        }
+        i16::try_from(weight).or(Err(Error::NumericOverflow))?;
+        numeric::write_header(digits.sign() == Sign::Minus, display_scale, weight, into);
         into.extend(base_digits.iter().flat_map(|digit| digit.to_le_bytes()));
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Expr, Operator, kernels};
-use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, Form, PushEntry, Scalar, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, Form, Scalar, Vector};
 
 /// The dictionary of constants serves every row of the query, which may be taken for this many.
 const LABELLED_ROWS: usize = 1 << 20;

@@ -8,9 +8,7 @@ use hashbrown::hash_table::Entry;
 
 use super::kernels;
 use super::node::Truth;
-use crate::vector::{
-    BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, LogicalType, PushEntry, Value, Vector,
-};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, EvalError, LogicalType, Value, Vector};
 
 /// Strings that may still grow are copied into a dictionary only while they are this small.
 const MAX_COPIED_BYTES: usize = 64 << 10;

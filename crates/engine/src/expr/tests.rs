@@ -7,9 +7,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::vector::LogicalType::{self, Date, Int16, Int32, Int64, Text};
-use crate::vector::{
-    BATCH_ROWS, Bitmap, Collation, Dictionary, Entries, EvalError, PushEntry, Scalar, Value, Vector,
-};
+use crate::vector::{BATCH_ROWS, Bitmap, Collation, Dictionary, Entries, EvalError, Scalar, Value, Vector};
 
 /// Answers NULL, and records the first argument of each row that it was asked about.
 #[derive(Default)]

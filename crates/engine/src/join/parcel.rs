@@ -5,7 +5,7 @@
 
 use crate::cpu::{vectorized, word_bounds};
 use crate::error::Result;
-use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, PushEntry, Vector};
+use crate::vector::{BATCH_ROWS, Bitmap, Dictionary, Entries, Form, LogicalType, Vector};
 
 const WORDS: u8 = 0;
 const DECIMAL: u8 = 1;

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use hashbrown::HashTable;
 
-use crate::vector::{Entries, EvalError, PushEntry};
+use crate::vector::{Entries, EvalError};
 
 pub fn hash_string(string: &[u8]) -> u64 {
     let mut hasher = foldhash::fast::FixedState::default().build_hasher();

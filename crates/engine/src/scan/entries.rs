@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use pgcolumnar_format::{self as format, ColumnHead, Entries};
 
 use crate::scheduler::lock;
-use crate::vector::{DictionarySource, PushEntry};
+use crate::vector::DictionarySource;
 
 const ABSENT: u32 = u32::MAX;
 const LEAST_BULKY_BYTES: usize = 1 << 20;

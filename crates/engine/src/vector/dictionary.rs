@@ -8,21 +8,6 @@ use pgcolumnar_format::{Error, memory};
 
 use super::{BATCH_ROWS, Entries, EvalError};
 
-pub trait PushEntry {
-    fn push(&mut self, entry: &[u8]) -> Result<(), EvalError>;
-}
-
-impl PushEntry for Entries {
-    #[inline]
-    fn push(&mut self, entry: &[u8]) -> Result<(), EvalError> {
-        let end = u32::try_from(self.bytes.len() + entry.len()).map_err(|_| EvalError::OutOfMemory)?;
-        self.bytes.try_reserve(entry.len())?;
-        self.bytes.extend_from_slice(entry);
-        self.offsets.push(end);
-        Ok(())
-    }
-}
-
 /// A dictionary that is still compressed.
 pub trait DictionarySource: Send + Sync {
     /// Appends the entries of `codes` to `into`.
@@ -169,7 +154,7 @@ impl Dictionary {
     /// Appends a range of entries to `into`, without decoding the others.
     pub fn append(&self, mut codes: Range<u32>, into: &mut Entries) -> Result<(), EvalError> {
         match self.entries.get() {
-            Some(entries) => codes.try_for_each(|code| into.push(entries.get(code as usize))),
+            Some(entries) => codes.try_for_each(|code| Ok(into.push(entries.get(code as usize))?)),
             None => Ok(self.compressed().decode_range(codes, into)?),
         }
     }
@@ -177,7 +162,7 @@ impl Dictionary {
     /// Appends the entries of `codes` to `into`, without decoding the others.
     pub fn gather(&self, codes: &[u32], into: &mut Entries) -> Result<(), EvalError> {
         match self.entries.get() {
-            Some(entries) => codes.iter().try_for_each(|&code| into.push(entries.get(code as usize))),
+            Some(entries) => codes.iter().try_for_each(|&code| Ok(into.push(entries.get(code as usize))?)),
             None => Ok(self.compressed().decode_codes(codes, into)?),
         }
     }

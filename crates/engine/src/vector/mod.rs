@@ -4,14 +4,15 @@ mod bitmap;
 mod column;
 mod dictionary;
 mod error;
+mod numeric_parts;
 mod order;
 mod types;
 
 pub use bitmap::{Bitmap, Rows};
 pub use column::{Form, LOW_BASE, LOW_DIGITS, Vector, word_power_of_ten};
-pub use dictionary::{Dictionary, DictionarySource, PushEntry};
+pub use dictionary::{Dictionary, DictionarySource};
 pub use error::EvalError;
-pub(crate) use order::NumericParts;
+pub(crate) use numeric_parts::NumericParts;
 pub use order::{
     Collation, Collator, abbreviation, are_equal, compare, compare_bytes, float_rank, trim_padding, word_rank,
 };

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use pgcolumnar_engine::vector::{Entries, Form, PushEntry, Vector};
+use pgcolumnar_engine::vector::{Entries, Form, Vector};
 use pgcolumnar_format::{ColumnBuffer, Value, memory};
 
 use super::piece::PieceColumn;

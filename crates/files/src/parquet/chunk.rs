@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::HashSet;
 use parquet::basic::CompressionCodec as Codec;
-use pgcolumnar_engine::vector::{Dictionary, Entries, PushEntry};
+use pgcolumnar_engine::vector::{Dictionary, Entries};
 use pgcolumnar_format::{Value, memory};
 
 use super::footer::ParquetFile;

@@ -63,7 +63,8 @@ impl Entries {
         self.bytes.capacity() + 4 * self.offsets.capacity()
     }
 
-    pub(crate) fn push(&mut self, entry: &[u8]) -> Result<()> {
+    #[inline]
+    pub fn push(&mut self, entry: &[u8]) -> Result<()> {
         let end = wire::stored_size(self.bytes.len() + entry.len())?;
         wire::put_bytes(&mut self.bytes, entry)?;
         memory::push(&mut self.offsets, end)
