@@ -1,10 +1,12 @@
 //! Keeps the way of an error through pgrx from needing memory, which an "out of memory" error does not have.
 
 use std::cell::Cell;
+use std::ffi::c_int;
 
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, ErrorData, MemoryContext};
 
-/// Room for an error's texts, which may quote a statement.
+/// Room for an error's texts. One of over 4 kB, which quotes a long statement, gets a block of its own.
 const COPY_BYTES: usize = 32 << 10;
 
 thread_local! {
@@ -26,10 +28,14 @@ pub fn reserve_memory() {
 unsafe extern "C-unwind" fn copy_error() -> *mut ErrorData {
     unsafe extern "C-unwind" {
         fn __real_CopyErrorData() -> *mut ErrorData;
+        fn geterrcode() -> c_int;
     }
     let reserved = COPY_CONTEXT.get();
     // SAFETY: called while an error is being handled. Nothing here needs dropping if that raises another.
     unsafe {
+        if geterrcode() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as c_int {
+            pgcolumnar_engine::give_up_headroom();
+        }
         let caller = pg_sys::CurrentMemoryContext;
         if !reserved.is_null() {
             pg_sys::MemoryContextReset(reserved);

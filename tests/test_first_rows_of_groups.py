@@ -14,9 +14,8 @@ ORDERS = [
     "price DESC NULLS LAST, id",
     "ratio NULLS FIRST, id",
     "exact DESC, id",
-    'token COLLATE "C"',
+    "token::uuid",
     "moment - '2020-03-01' DESC",
-    "flag, id",
 ]
 
 
@@ -58,9 +57,15 @@ def test_above_groupings_joins_and_outer_rows(events):
            ) s""",
         "SELECT DISTINCT ON (kind) id FROM events WHERE kind = 1 AND id = 8 ORDER BY kind, id",
     )
-    events.fails(
-        "SELECT DISTINCT ON (kind) id FROM events ORDER BY kind, 1 / (id - 9000)", "division by zero"
-    )
+    for order in "1 / (id - 9000)", "amount, 1 / (id - 9000)":
+        events.fails(f"SELECT DISTINCT ON (kind) id FROM events ORDER BY kind, {order}", "division by zero")
+
+
+def test_an_index_wins_where_ties_would_pass_or_sorting_is_off(events):
+    events.run("CREATE INDEX ON events (kind, flag, id)", "SET random_page_cost = 1")
+    assert not steps(events, "SELECT DISTINCT ON (kind) id FROM events ORDER BY kind, flag, id", "top_n")
+    events.run("SET enable_sort = off")
+    assert not steps(events, "SELECT DISTINCT ON (kind) id FROM events ORDER BY kind, id", "top_n")
 
 
 @needs(15)
@@ -80,3 +85,10 @@ def test_less_memory_only_lets_more_rows_pass(events, memory, most_passed):
     [step] = steps(events, sql, "top_n", "ANALYZE")
     assert step["Group Key"] == ["amount"]
     assert len(events.run(sql)) <= step["Actual Rows"] <= most_passed
+
+
+def test_groups_beyond_the_budget_let_all_further_rows_pass(events):
+    events.columnar.execute("SET pgcolumnar.max_memory = '128kB'")
+    key = "repeat(md5((id % 4000)::text), 20)"
+    events.run(f"CREATE TABLE t AS SELECT id, {key} AS key FROM events", "ANALYZE t")
+    run_native(events, "top_n", "SELECT DISTINCT ON (key) id FROM t ORDER BY key, id DESC")

@@ -100,11 +100,16 @@ def test_out_of_memory(large, cluster, sql):
 
 
 @pytest.mark.parametrize("spare_kilobytes", [4000, 8000, 12_000])
-def test_a_function_that_leaves_no_memory_to_copy_its_error(twins, cluster, spare_kilobytes):
+@pytest.mark.parametrize(
+    "statement",
+    ["SELECT {}", f"DO $$ BEGIN PERFORM /* {'long ' * 1000} */ {{}}; END $$"],
+    ids=["plain", "quoted"],
+)
+def test_a_function_that_leaves_no_memory_to_copy_its_error(twins, cluster, statement, spare_kilobytes):
     twins.run("""CREATE TABLE t AS SELECT '[' || repeat('[],', (g = 1)::int * 300000) || '1]' v
                  FROM generate_series(1, 5000) g""")
     victim = twins.connect().columnar
     victim.execute("SELECT * FROM t LIMIT 0")
     with short_of_memory(cluster, victim, spare_kilobytes), pytest.raises(psycopg.errors.OutOfMemory):
-        victim.execute("SELECT count(*) FROM t WHERE v::jsonb IS NULL")
+        victim.execute(statement.format("count(*) FROM t WHERE v::jsonb IS NULL"))
     assert value(victim, "SELECT count(*) FROM t WHERE v::jsonb IS NOT NULL") == 5000

@@ -19,7 +19,8 @@ const RANK: u32 = 3101;
 /// Which rows the node on top of the sort keeps.
 struct Selection<'a> {
     groups: &'a [*mut SortGroupClause],
-    order: *mut SortGroupClause,
+    /// The order within a group. Not empty.
+    orders: Vec<*mut SortGroupClause>,
     count: Expression,
     /// The order that the node needs.
     pathkeys: *mut List,
@@ -35,13 +36,16 @@ pub unsafe fn add_distinct_on_path(input: Input, output: *mut RelOptInfo) -> Res
         let is_key = |order: *mut SortGroupClause| {
             groups.iter().any(|&key| (*key).tleSortGroupRef == (*order).tleSortGroupRef)
         };
-        let order = items(query.sortClause).iter().copied().find(|&order| !is_key(order));
-        let order = order.ok_or("DISTINCT ON has no further sort key")?;
+        let orders: Vec<_> =
+            items(query.sortClause).iter().copied().filter(|&order| !is_key(order)).collect();
+        if orders.is_empty() {
+            return Err("DISTINCT ON has no further sort key".to_owned());
+        }
         let Some(model) = find_path(output, NodeTag::T_Unique) else { return Ok(()) };
         let top = allocated(*model.cast::<UniquePath>());
         let one = pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 1i64.into(), false, true);
         let selection =
-            Selection { groups, order, count: Expression::new(one), pathkeys: (*input.root).sort_pathkeys };
+            Selection { groups, orders, count: Expression::new(one), pathkeys: (*input.root).sort_pathkeys };
         add_path(&input, output, &mut top.path, &mut top.subpath, &selection)
     }
 }
@@ -55,12 +59,12 @@ pub unsafe fn add_window_path(input: Input, output: *mut RelOptInfo) -> Result<(
         let top = allocated(*model.cast::<pg_sys::WindowAggPath>());
         let window = &*top.winclause;
         let count = Expression::all(run_conditions(top)).iter().find_map(|&condition| bound(condition));
-        let (groups, orders) = (items(window.partitionClause), items(window.orderClause));
-        let (Some(count), [_, ..], &[order, ..]) = (count, groups, orders) else { return Ok(()) };
+        let (groups, orders) = (items(window.partitionClause), items(window.orderClause).to_vec());
+        let (Some(count), [_, ..], [_, ..]) = (count, groups, &orders[..]) else { return Ok(()) };
         if !only_ranks((*input.root).processed_tlist, window) {
             return Ok(());
         }
-        let selection = Selection { groups, order, count, pathkeys: (*input.root).window_pathkeys };
+        let selection = Selection { groups, orders, count, pathkeys: (*input.root).window_pathkeys };
         add_path(&input, output, &mut top.path, &mut top.subpath, &selection)
     }
 }
@@ -112,14 +116,14 @@ unsafe fn add_path(
 ) -> Result<(), String> {
     // SAFETY: by the caller's promise.
     unsafe {
-        if selection.pathkeys.is_null() {
+        if selection.pathkeys.is_null() || !pg_sys::enable_sort {
             return Ok(());
         }
         let (root, old) = (input.root, &**sorted);
         let key = |clause| Expression::new(pg_sys::get_sortgroupclause_expr(clause, (*root).processed_tlist));
         let step = TopN {
-            keys: vec![key(selection.order)],
-            orders: vec![selection.order],
+            keys: selection.orders.iter().map(|&clause| key(clause)).collect(),
+            orders: selection.orders.clone(),
             groups: selection.groups.iter().map(|&clause| key(clause)).collect(),
             offset: Expression::NONE,
             count: selection.count,
@@ -128,17 +132,19 @@ unsafe fn add_path(
         let is_groupable = |(key, &clause): (&Expression, &*mut SortGroupClause)| {
             can_group(key.type_oid(), (*clause).eqop, key.collation())
         };
-        let has_ranks = step.order(0).is_some_and(|order| order.collation.is_bytewise());
+        // The rank of a text is its first bytes, which too often tie.
+        let has_ranks = step.order(0).is_some() && step.keys[0].collation() == pg_sys::InvalidOid;
         if !has_ranks || !step.groups.iter().zip(selection.groups).all(is_groupable) {
             return Err("the type or collation of a key is sorted by PostgreSQL".to_owned());
         }
-        // The results are computed only for the rows that remain, which only a volatile function can tell.
-        let (target, keys) = (old.pathtarget, [&step.groups[..], &step.keys[..]].concat());
+        let (target, keys) = (old.pathtarget, [&step.groups[..], &step.keys[..1]].concat());
         let results = Expression::all((*target).exprs);
         Expression::list(results).fusion_obstacle().map_or(Ok(()), Err)?;
         let Feed { path: below, columns, rows, cost } = input.feed(results)?;
         let count = selection.count.as_integer().unwrap_or(1) as f64;
-        let kept_rows = rows.min(count * estimate_group_count(root, expression_list(&step.groups), rows));
+        let group_count = |keys: &[Expression]| estimate_group_count(root, expression_list(keys), rows);
+        let tied_rows = rows / group_count(&keys);
+        let kept_rows = rows.min(count.max(tied_rows) * group_count(&step.groups));
 
         let path = Step::TopN(step).new_path(output, target, &[below], &columns, &[]);
         let row_cost =

@@ -103,7 +103,7 @@ unsafe fn new_path<'a>(input: &Input, rel: *mut RelOptInfo, top: TopN) -> Result
     unsafe {
         let target = (*input.root).upper_targets[UpperRelationKind::UPPERREL_FINAL as usize];
         let results = Expression::all((*target).exprs);
-        // The result list is computed only for the rows that remain, which only a volatile function can tell.
+        // The result list is computed only for the rows that remain, as it is above an index scan.
         if Expression::list(results).is_volatile() {
             return Err("a function is volatile".to_owned());
         }

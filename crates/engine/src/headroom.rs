@@ -48,12 +48,13 @@ pub(crate) fn rescuing(size_bytes: usize, allocate: impl Fn() -> *mut u8) -> *mu
     if !block.is_null() {
         return block;
     }
-    give_up();
+    give_up_headroom();
     if size_bytes <= LARGEST_RESCUED_BYTES { allocate() } else { block }
 }
 
+/// For a shortage that another allocator has met, too.
 #[cold]
-fn give_up() {
+pub fn give_up_headroom() {
     // A second thread that fails meanwhile must not retry before the memory is back.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();

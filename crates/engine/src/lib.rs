@@ -28,7 +28,7 @@ pub use batch::Batch;
 pub use cpu::prefetch;
 pub use error::Error;
 pub use foreign::{ColumnBounds, Decoder, EncodedRows, Positions, RowGroup, RowSlice};
-pub use headroom::secure_headroom;
+pub use headroom::{give_up_headroom, secure_headroom};
 pub use helper::{spawn_helper, spawn_scoped_helper};
 pub use host::{Host, Piece, Resources, Rows, Stripe, StripeColumn};
 pub use plan::{

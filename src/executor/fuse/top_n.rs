@@ -1,5 +1,6 @@
 //! Fuses a top-N.
 
+use pgcolumnar_engine::expr::Expr;
 use pgcolumnar_engine::{Plan, SortKey};
 use pgrx::pg_sys;
 
@@ -26,7 +27,7 @@ impl Fuser {
             }
             _ => return input,
         };
-        let order = self.sort_keys(top, &input);
+        let order: Vec<_> = (0..top.keys.len()).map(|index| self.sort_key(top, index, &input)).collect();
         let below = Box::new(input.plan);
         let plan = if order.is_empty() {
             Plan::Limit { input: below, offset, count: Some(count) }
@@ -37,27 +38,24 @@ impl Fuser {
     }
 
     fn contenders(&self, top: &TopN, input: Stream) -> Stream {
-        let (keys, order) =
-            (self.translate_all(&top.groups, &input), self.sort_keys(top, &input).swap_remove(0));
+        // Only the first key is evaluated for the rows that are dropped, so an error in another would be lost.
+        if self.translate_all(&top.keys[1..], &input).iter().any(Expr::can_fail) {
+            return input;
+        }
+        let (keys, order) = (self.translate_all(&top.groups, &input), self.sort_key(top, 0, &input));
         let count = top.count.as_integer().expect("the planner found a constant") as usize;
-        Stream::new(
-            Plan::Contenders { input: Box::new(input.plan), keys, order, count },
-            input.rows,
-            input.most_rows,
-        )
+        let plan = Plan::Contenders { input: Box::new(input.plan), keys, order, count };
+        Stream::new(plan, input.rows, input.most_rows)
     }
 
-    fn sort_keys(&self, top: &TopN, input: &Stream) -> Vec<SortKey> {
-        let key = |(index, &key): (usize, &Expression)| {
-            let order = top.order(index).expect("the planner accepted the key");
-            SortKey {
-                expression: sort_key(self.translate(key, input), key.type_oid()),
-                collation: order.collation,
-                is_descending: order.is_descending,
-                nulls_first: order.nulls_first,
-            }
-        };
-        top.keys.iter().enumerate().map(key).collect()
+    fn sort_key(&self, top: &TopN, index: usize, input: &Stream) -> SortKey {
+        let (key, order) = (top.keys[index], top.order(index).expect("the planner accepted the key"));
+        SortKey {
+            expression: sort_key(self.translate(key, input), key.type_oid()),
+            collation: order.collation,
+            is_descending: order.is_descending,
+            nulls_first: order.nulls_first,
+        }
     }
 
     /// The value of a LIMIT or OFFSET, if it has one.

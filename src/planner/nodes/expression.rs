@@ -75,7 +75,6 @@ impl Expression {
         Self(expression_list(expressions).cast())
     }
 
-    /// The text of a [`Self::note`].
     /// The value of an integer constant other than NULL.
     pub fn as_integer(self) -> Option<i64> {
         let constant = self.cast::<pg_sys::Const>().filter(|constant| !constant.constisnull)?;
@@ -83,6 +82,7 @@ impl Expression {
             .then(|| constant.constvalue.value() as i64)
     }
 
+    /// The text of a [`Self::note`].
     pub fn as_note(&self) -> Option<&CStr> {
         let constant =
             self.cast::<pg_sys::Const>().filter(|constant| constant.consttype == pg_sys::CSTRINGOID)?;

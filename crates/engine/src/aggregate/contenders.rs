@@ -1,8 +1,8 @@
 //! Drops the rows that cannot be among the first few of their group.
 //!
 //! Each group keeps the best ranks that it has seen. Batches are held for a while, since the rows that beat
-//! theirs may be yet to come, and then pass on the rows that are still unbeaten. Nothing spills: when memory
-//! runs out, more rows pass.
+//! theirs may be yet to come, and then pass on the rows that are still unbeaten. Nothing spills: batches
+//! that fill their share of memory pass early, and once the groups fill theirs, all further rows pass.
 
 use std::collections::VecDeque;
 
@@ -79,10 +79,7 @@ impl Contenders {
 
     /// Reads and holds the next batches.
     fn hold(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let mut standings = match self.standings.take() {
-            Some(standings) if fits(standings.size_bytes(), context) => standings,
-            _ => self.new_standings()?,
-        };
+        let mut standings = self.standings.take().map_or_else(|| self.new_standings(), Ok)?;
         let (mut held_bytes, mut dictionary_ids) = (0, vec![0; self.columns.len()]);
         while let Some(input) = &mut self.input {
             let Some(batch) = input.pull(context)? else {
@@ -167,6 +164,12 @@ impl Standings {
 impl Operator for Contenders {
     fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>> {
         while self.input.is_some() || !self.held.is_empty() {
+            if let (true, Some(input), Some(standings)) =
+                (self.held.is_empty(), &mut self.input, &self.standings)
+                && !fits(standings.size_bytes(), context)
+            {
+                return input.pull(context);
+            }
             let (Some(HeldBatch { batch, entries }), Some(standings)) =
                 (self.held.pop_front(), &self.standings)
             else {
