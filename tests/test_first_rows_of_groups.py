@@ -6,7 +6,7 @@ import pytest
 from majors import needs
 from native import load_events, run_native, steps
 
-GROUPS = ["kind", "city", "code, flag", "ratio", "exact", "id / 20", "lower(city), amount % 3"]
+GROUPS = ["kind", "city", "code, flag", "ratio", "exact", "id / 20", "lower(city), kind % 3"]
 ORDERS = [
     "id DESC",
     "amount, id",
@@ -14,7 +14,7 @@ ORDERS = [
     "price DESC NULLS LAST, id",
     "ratio NULLS FIRST, id",
     "exact DESC, id",
-    "token::uuid",
+    "big DESC",
     "moment - '2020-03-01' DESC",
 ]
 

@@ -87,7 +87,8 @@ def test_out_of_memory(large, cluster, sql):
     large.columnar.execute("ROLLBACK")
     failures = 0
     for spare_kilobytes in 256, 1024, 3000, 5000, 8000, 12_000, 20_000, 30_000:
-        victim = large.connect().columnar
+        session = large.connect()
+        victim = session.columnar
         victim.execute("BEGIN; SELECT * FROM large LIMIT 0")
         with short_of_memory(cluster, victim, spare_kilobytes):
             try:
@@ -95,6 +96,7 @@ def test_out_of_memory(large, cluster, sql):
             except psycopg.errors.OutOfMemory:
                 failures += 1
         victim.execute("ROLLBACK")
+        session.close()
     assert failures
     check_structures(large.columnar)
 
