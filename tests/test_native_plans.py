@@ -153,7 +153,7 @@ def test_aggregate_over_an_aggregate_is_one_run(events):
         ("SELECT count(random()) FROM events", "volatile"),
         ("SELECT count(events) FROM events", "whole row"),
         ("SELECT id FROM events ORDER BY tags, id LIMIT 3", "sorted by PostgreSQL"),
-        ("SELECT DISTINCT ON (kind) kind, id FROM events ORDER BY 1, 2", "DISTINCT ON"),
+        ("SELECT DISTINCT ON (kind) kind, id FROM events", "DISTINCT ON"),
         ("SELECT 1 AS one, count(*) FROM events GROUP BY ROLLUP (one)", ""),
     ],
 )

@@ -43,9 +43,8 @@ pub unsafe fn add_distinct_on_path(input: Input, output: *mut RelOptInfo) -> Res
         }
         let Some(model) = find_path(output, NodeTag::T_Unique) else { return Ok(()) };
         let top = allocated(*model.cast::<UniquePath>());
-        let one = pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 1i64.into(), false, true);
         let selection =
-            Selection { groups, orders, count: Expression::new(one), pathkeys: (*input.root).sort_pathkeys };
+            Selection { groups, orders, count: Expression::bigint(1), pathkeys: (*input.root).sort_pathkeys };
         add_path(&input, output, &mut top.path, &mut top.subpath, &selection)
     }
 }

@@ -57,9 +57,8 @@ impl Contenders {
         columns: Vec<usize>,
     ) -> Self {
         // A word's rank is exact, and needs no look at a payload.
-        if let key = order.expression.key().expr
-            && key.ty.is_word()
-        {
+        let key = order.expression.key().expr;
+        if key.ty.is_word() {
             order.expression = key;
         }
         let keys = keys.iter().map(|key| key.key().expr).collect();
