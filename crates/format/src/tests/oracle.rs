@@ -83,7 +83,8 @@ fn check_statistics(
         }
         (Bounds::Float { min, max }, _) => {
             let floats = || words().map(|word| float_of(word, buffer.kind() == ColumnKind::Float32));
-            let least = floats().fold(f64::NAN, f64::min);
+            // On ARM, `min` does not pass over a signalling NaN.
+            let least = floats().filter(|number| !number.is_nan()).fold(f64::NAN, f64::min);
             assert!(min == least || min.is_nan() && least.is_nan());
             assert!(if floats().any(f64::is_nan) {
                 max.is_nan()
