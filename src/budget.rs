@@ -195,6 +195,6 @@ unsafe extern "C-unwind" fn forget_at_abort(event: pg_sys::XactEvent::Type, _arg
 #[inline]
 pub fn check_headroom() {
     if !pgcolumnar_engine::secure_headroom() {
-        crate::storage::table::fail(pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
+        crate::errors::fail(pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use pgrx::PgSqlErrorCode;
 
 use crate::budget::{self, Budget};
-use crate::storage::table::fail;
+use crate::errors::fail;
 
 /// How long the backend waits for a helper before it looks for interrupts again.
 const PATIENCE: Duration = Duration::from_millis(10);

@@ -23,8 +23,8 @@ static ALLOCATOR: pgcolumnar_engine::RecyclingAllocator = pgcolumnar_engine::Rec
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
-    errors::reserve_memory();
-    errors::skip_backtraces();
+    errors::shortage::reserve_memory();
+    errors::shortage::skip_backtraces();
     am::hooks::install();
     api::options::define_settings();
     api::settings::define();

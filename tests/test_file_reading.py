@@ -1,9 +1,6 @@
 """Parquet and Arrow files that other programs wrote: pyarrow is the oracle."""
 
 import datetime as dt
-import random
-import struct
-import uuid
 from decimal import Decimal
 
 import duckdb
@@ -13,89 +10,10 @@ import pyarrow.compute
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
+from sample_files import MOMENT, POINT, TYPES, WRITINGS, every_type, load, read, write, write_arrow
 
 from harness.cluster import value
 from harness.files import check_against_pyarrow, column_definitions, create_foreign_table, fetch, rows_of
-
-MOMENT = dt.datetime(2021, 3, 4, 5, 6, 7)
-POINT = pa.struct([("x", pa.int32()), ("tags", pa.list_(pa.string()))])
-# Each Arrow type, the SQL type that it maps to, and values.
-TYPES = [
-    (pa.bool_(), "boolean", [True, False]),
-    (pa.int8(), "smallint", [-128, 127]),
-    (pa.uint16(), "integer", [0, 65535]),
-    (pa.int32(), "integer", [-(2**31), 2**31 - 1, 7]),
-    (pa.uint32(), "bigint", [1, 2**32 - 1]),
-    (pa.int64(), "bigint", [-(2**63), 2**63 - 1, 0]),
-    (pa.uint64(), "numeric(20,0)", [1, 2**64 - 1]),
-    (pa.float16(), "real", [1.5, -0.25]),
-    (pa.float32(), "real", [0.1, float("inf"), float("nan")]),
-    (pa.float64(), "double precision", [0.1, -1e300, float("nan")]),
-    (pa.decimal128(7, 2), "numeric(7,2)", [Decimal("-99999.99"), Decimal("0.01")]),
-    (pa.decimal128(38, 9), "numeric(38,9)", [Decimal("-" + "9" * 29 + ".123456789"), Decimal(1)]),
-    (pa.decimal256(70, 5), "numeric(70,5)", [Decimal("7" * 60 + ".5"), Decimal("-0.00001")]),
-    (pa.date32(), "date", [dt.date(1, 1, 1), dt.date(2024, 2, 29)]),
-    (pa.time32("ms"), "time without time zone", [dt.time(23, 59, 59, 999000)]),
-    (pa.time64("ns"), "time without time zone", [dt.time(1, 2, 3, 4)]),
-    *(
-        (pa.timestamp(unit), "timestamp without time zone", [MOMENT, dt.datetime(1900, 1, 1)])
-        for unit in ("s", "ms", "ns")
-    ),
-    (pa.timestamp("us", "UTC"), "timestamp with time zone", [MOMENT.replace(microsecond=1)]),
-    (pa.duration("ms"), "interval", [dt.timedelta(hours=-5, milliseconds=3)]),
-    (pa.string(), "text", ["", "žluťoučký", 'a"b\\c', "x" * 300]),
-    (pa.binary(), "bytea", [b"", b"\0\xff"]),
-    (pa.binary(3), "bytea", [b"abc", b"abd"]),
-    (pa.uuid(), "uuid", [uuid.UUID(int=2**127 + 5).bytes]),
-    (pa.null(), "text", [None]),
-    (pa.list_(pa.int64()), "bigint[]", [[], [None], [1, None, 3]]),
-    (pa.list_(pa.string()), "text[]", [["NULL", None, "", 'a,"{\\ ']]),
-    (pa.list_(pa.timestamp("ms")), "timestamp without time zone[]", [[MOMENT]]),
-    (pa.list_(pa.list_(pa.float64())), "jsonb", [[[], None, [1.5, None, float("nan")]], []]),
-    (POINT, "jsonb", [{"x": None, "tags": None}, {"x": 1, "tags": ["\n\t", None]}]),
-    (pa.list_(POINT), "jsonb", [[None, {"x": 2, "tags": []}]]),
-    (
-        pa.map_(pa.int32(), pa.map_(pa.string(), pa.date32())),
-        "jsonb",
-        [[], [(1, None), (2, [("a", MOMENT.date())])]],
-    ),
-]
-WRITINGS = [
-    {"compression": "snappy", "data_page_size": 200, "write_batch_size": 70, "dictionary_pagesize_limit": 16},
-    {"compression": "zstd", "data_page_version": "2.0", "use_dictionary": False, "row_group_size": 1100},
-    {"compression": "gzip", "write_page_checksum": True, "store_decimal_as_integer": True},
-    {"compression": "brotli", "data_page_version": "2.0", "write_statistics": False},
-    {"compression": "lz4", "use_compliant_nested_type": False},
-    {"compression": "none"},
-]
-
-
-def every_type(row_count):
-    choose = random.Random(1).choice
-    columns = [
-        pa.array([choose([*values, None]) for _ in range(row_count)], kind) for kind, _, values in TYPES
-    ]
-    return pa.table(columns, names=[f"c{number}" for number in range(len(TYPES))])
-
-
-def write(folder, name="a.parquet", /, **columns):
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table(columns), folder / name)
-    return folder / name
-
-
-def write_arrow(path, table, new=pa.ipc.new_file, **options):
-    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
-        writer.write_table(table, max_chunksize=300)
-
-
-def read(db, path, columns):
-    return db.execute(f"SELECT * FROM pgcolumnar.read_parquet('{path}') AS t({columns})").fetchall()
-
-
-def load(db, table, path):
-    function = "import_arrow" if "arrow" in path.name else "import_parquet"
-    return value(db, f"SELECT pgcolumnar.{function}(%s, %s)", table, str(path))
 
 
 @pytest.mark.parametrize("options", WRITINGS, ids=lambda options: options["compression"])
@@ -393,77 +311,3 @@ def test_repeated_large_values_are_read_in_small_batches(db, folder):
     db.execute("CREATE TABLE t (v text)")
     assert load(db, "t", folder / "a.parquet") == load(db, "t", folder / "a.arrow") == 100
     assert value(db, "SELECT sum(length(v)) FROM t") == 200_000_000
-
-
-@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.arrows"])
-def test_damage_is_an_error_and_never_a_crash(db, folder, name):
-    table, path, generator = (
-        every_type(40).select([0, 5, 10, 21, 26, 30, 32]),
-        folder / name,
-        random.Random(2),
-    )
-    pq.write_table(table, folder / "a.parquet", compression="none", use_dictionary=["c21"])
-    db.execute(f"CREATE TABLE t ({column_definitions(db, folder)}) USING heap")
-    create_foreign_table(db, "f", folder / "a.parquet")
-    if "arrow" in name:
-        write_arrow(
-            path, table, pa.ipc.new_stream if name.endswith("s") else pa.ipc.new_file, compression="lz4"
-        )
-    whole, error_count = path.read_bytes(), 0
-    for _ in range(150):
-        at = generator.randrange(len(whole))
-        patch = generator.choice(
-            [b"\xff\xff\xff\xff\x07", b"\xff\xff\xff\x7f", b"\0", generator.randbytes(1)]
-        )
-        path.write_bytes(whole[:at] + patch + whole[at + len(patch) :])
-        try:
-            if name == "a.parquet":
-                db.execute("SELECT c0, c10, c21 FROM f WHERE c5 >= 0 AND c21 > '' ORDER BY c10 LIMIT 5")
-            load(db, "t", path)
-        except psycopg.Error as error:
-            assert error.sqlstate and error.sqlstate[:2] in ("22", "42", "54", "0A"), f"{at} {patch}: {error}"
-            error_count += 1
-    assert error_count > 20
-    for cut in b"", whole[:5], whole[: len(whole) // 2], whole[:-9]:
-        path.write_bytes(cut)
-        with pytest.raises(errors.BadCopyFileFormat, match=name):
-            load(db, "t", path)
-
-
-def test_a_footer_that_claims_too_much(db, folder):
-    depth = 100_000
-    group, leaf = b"\x35\x00\x18\x01g\x15\x02\x00", b"\x15\x02\x25\x00\x18\x01v\x00"
-    deep = b"\x15\x02\x19\xfc\xa1\x8d\x06" + group * depth + leaf + b"\x16\x00\x19\x0c\x00"
-    long = b"\x15\x02\x19\xfc\xff\xff\xff\xff\x07" + leaf
-    for footer, error in (deep, errors.ProgramLimitExceeded), (long, errors.BadCopyFileFormat):
-        (folder / "a.parquet").write_bytes(b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1")
-        with pytest.raises(error):
-            column_definitions(db, folder)
-
-
-def test_pages_that_together_claim_too_much(db, folder):
-    row_count, names = b"\x80\x80\x80\x40", "abcdefg"  # 2**26, in Thrift as all that follows.
-    page = b"\x15\x00\x15\x00\x15\x00\x2c\x15" + row_count + b"\x15\x00\x15\x06\x15\x06\x00\x00"
-    leaves = b"".join(b"\x15\x02\x25\x00\x18\x01" + name.encode() + b"\x00" for name in names)
-    chunk = b"\x26\x08\x1c\x15\x02\x19\x15\x00\x19\x18\x01a\x15\x00\x16" + row_count
-    chunk += b"\x16\x28\x16\x28\x26\x08\x00\x00"
-    footer = b"\x15\x02\x19\x8c\x48\x01r\x15\x0e\x00" + leaves + b"\x16" + row_count
-    footer += b"\x19\x1c\x19\x7c" + 7 * chunk + b"\x16\x00\x16" + row_count + b"\x00\x00"
-    (folder / "a.parquet").write_bytes(b"PAR1" + page + footer + struct.pack("<I", len(footer)) + b"PAR1")
-    with pytest.raises(errors.ProgramLimitExceeded, match="the sum of the columns' pages"):
-        read(db, folder, ", ".join(f"{name} int" for name in names))
-
-
-def test_an_arrow_schema_that_unfolds(db, folder):
-    """Every field is made to point at the one long name."""
-    names = ["x" * 100_000, *["short"] * 100]
-    data = bytearray(pa.schema([(name, pa.int8()) for name in names]).serialize())
-    long_name = data.index(names[0].encode()) - 4
-    for at in range(8, long_name, 4):
-        if data.startswith(b"\5\0\0\0short", at + struct.unpack_from("<I", data, at)[0]):
-            struct.pack_into("<I", data, at, long_name - at)
-    (path := folder / "a.arrows").write_bytes(data)
-    assert pa.ipc.open_stream(path).schema.names == names[:1] * 101
-    db.execute("CREATE TABLE t (short int)")
-    with pytest.raises(errors.BadCopyFileFormat):
-        load(db, "t", path)

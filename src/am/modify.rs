@@ -5,11 +5,12 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 
 use super::{slot, unchanged_keys};
 use crate::compat;
+use crate::errors::fail;
 use crate::replication::{self, Change};
 use crate::storage::fetch::{self, locate};
 use crate::storage::row_lock::{Claim, Refusal, Wait, wait_for};
 use crate::storage::state::{Ending, LockMode, Updater};
-use crate::storage::table::{Table, fail};
+use crate::storage::table::Table;
 use crate::storage::values::Datums;
 use crate::storage::visibility::{Viewer, is_serializable};
 use crate::storage::write;

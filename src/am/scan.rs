@@ -8,9 +8,10 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 
 use super::{owned, sample, slot};
 use crate::compat;
+use crate::errors::fail;
 use crate::storage::fetch::{Fetched, Fetcher};
 use crate::storage::scan::Batch;
-use crate::storage::table::{Table, fail};
+use crate::storage::table::Table;
 use crate::storage::visibility::Viewer;
 use crate::storage::{ROW_LIMIT, SharedCursor, TableScan, first_row_from, write};
 

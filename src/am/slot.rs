@@ -10,10 +10,11 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 
 use super::owned::small_context;
 use crate::compat;
+use crate::errors::fail;
 use crate::storage::fetch::{self, locate};
 use crate::storage::row::RowData;
 use crate::storage::stripe::Stripe;
-use crate::storage::table::{Table, fail};
+use crate::storage::table::Table;
 use crate::storage::values::ColumnType;
 use crate::storage::xid::Origin;
 use crate::storage::{StripeAddress, row_tid};

@@ -7,8 +7,9 @@ use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::slot;
 use crate::compat;
+use crate::errors::fail;
 use crate::storage::row::RowData;
-use crate::storage::table::{Table, fail};
+use crate::storage::table::Table;
 use crate::storage::values::Datums;
 use crate::storage::xid::Origin;
 use crate::storage::{first_row_from, row_tid};

@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use pgrx::{FromDatum, IntoDatum, PgSqlErrorCode, pg_sys};
 
 use crate::compat::storage::attributes;
-use crate::storage::table::fail;
+use crate::errors::fail;
 
 const COLUMN_COUNT: usize = 7;
 const COLUMN_TYPES: [pg_sys::Oid; COLUMN_COUNT] = {

@@ -12,8 +12,9 @@ use pgrx::{
 use super::catalog::{self, StoredOptions};
 use super::relation;
 use crate::am::sort::sort_key;
+use crate::errors::{fail, fail_with_hint};
 use crate::storage::stripe::ROW_COUNT_LIMIT;
-use crate::storage::table::{Table, fail, fail_with_hint};
+use crate::storage::table::Table;
 
 #[derive(Clone, Copy, PostgresGucEnum)]
 enum Compression {

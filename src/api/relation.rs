@@ -12,8 +12,9 @@ use pgrx::pg_sys::AclResult::{ACLCHECK_NO_PRIV, ACLCHECK_NOT_OWNER, ACLCHECK_OK}
 use pgrx::pg_sys::{self, Oid};
 
 use crate::compat;
+use crate::errors::{fail, fail_with_hint};
 use crate::storage::is_columnar;
-use crate::storage::table::{Table, fail, fail_with_hint};
+use crate::storage::table::Table;
 
 pub fn required<T>(argument: Option<T>, name: &str) -> T {
     argument.unwrap_or_else(|| fail(ERRCODE_NULL_VALUE_NOT_ALLOWED, format!("{name} must not be null")))

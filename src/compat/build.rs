@@ -5,7 +5,7 @@ const MAJORS: std::ops::RangeInclusive<u32> = 13..=19;
 
 fn main() {
     println!("cargo::rerun-if-changed=src/compat/build.rs");
-    // src/errors.rs has the wrapper and its reason.
+    // src/errors/shortage.rs has the wrapper and its reason.
     println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap=CopyErrorData");
     let chosen =
         MAJORS.into_iter().find(|major| std::env::var_os(format!("CARGO_FEATURE_PG{major}")).is_some());

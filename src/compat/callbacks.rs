@@ -238,7 +238,7 @@ unsafe extern "C-unwind" fn copy_for_cluster(
             // That command follows concurrent changes by decoding heap's WAL.
             #[cfg(pg_since = "19")]
             if !snapshot.is_null() {
-                crate::storage::table::fail_with_hint(
+                crate::errors::fail_with_hint(
                     pgrx::PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED,
                     "cannot repack a columnar table concurrently",
                     "pgcolumnar.vacuum() rewrites a table while reads and writes go on.",

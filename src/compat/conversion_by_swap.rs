@@ -10,7 +10,7 @@ use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_WRONG_OBJECT_T
 use pgrx::pg_sys::{self, Oid, Relation};
 
 use crate::compat::storage::attributes;
-use crate::storage::table::fail;
+use crate::errors::fail;
 use crate::storage::write;
 
 pub const PARTITIONED_TABLES_HAVE_A_METHOD: bool = false;

@@ -13,8 +13,8 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 use zerocopy::FromBytes;
 
 use super::storage::FileLocator;
+use crate::errors::fail;
 use crate::replication::record::{Header, Kind, MANAGER_ID};
-use crate::storage::table::fail;
 
 const TUPLE_HEADER_SIZE: usize = std::mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits);
 

@@ -105,11 +105,11 @@ pub fn aggregate_number(call: &pg_sys::Aggref) -> i32 {
 
 /// Makes a call the only one of an Aggregate node whose input is not sorted.
 pub fn make_only_aggregate(call: &mut pg_sys::Aggref) {
-    #[cfg(not(feature = "pg13"))]
+    #[cfg(pg_since = "14")]
     {
         (call.aggno, call.aggtransno) = (0, 0);
     }
-    #[cfg(not(any(feature = "pg13", feature = "pg14", feature = "pg15")))]
+    #[cfg(pg_since = "16")]
     {
         call.aggpresorted = false;
     }

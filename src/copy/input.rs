@@ -9,8 +9,8 @@ use pgcolumnar_format::memory;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{PgSqlErrorCode, pg_sys};
 
+use crate::errors::{fail, fail_to_buffer};
 use crate::load::{BUFFER_SIZE, Origin, State, Unparsed};
-use crate::storage::table::{fail, fail_to_buffer};
 
 /// `PQ_LARGE_MESSAGE_LIMIT`.
 const MESSAGE_SIZE_LIMIT: c_int = 0x3FFF_FFFE;

@@ -17,8 +17,8 @@ use pgrx::pg_sys;
 
 use crate::compat::callbacks::InsertOptions;
 use crate::crew::{Crew, Jobs};
+use crate::errors::fail_to_buffer;
 use crate::load::{BUFFER_SIZE, Batch, Feed, Origin, Source, State};
-use crate::storage::table::fail_to_buffer;
 
 /// With its columns, a chunk of this size about fills a core's cache.
 const CHUNK_SIZE: usize = 512 << 10;

@@ -10,9 +10,9 @@ use pgcolumnar_format::{ColumnBuffer, Value};
 use pgrx::pg_sys::{self, Datum, HeapTupleHeaderData, ScanDirection, ScanState};
 
 use super::context::in_context;
-use super::error::report;
 use super::source::{has_room, push};
 use crate::compat;
+use crate::errors::engine::report;
 use crate::storage::PAGE_SIZE;
 use crate::storage::values::{ColumnType, missing_value};
 

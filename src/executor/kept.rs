@@ -13,10 +13,10 @@ use pgcolumnar_engine::vector::{Bitmap, Entries, LogicalType, Scalar, Vector, fl
 use pgcolumnar_engine::{Batch, Options, Plan, Query, Rows, Scan};
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 
-use super::error::report;
 use super::host::Host;
 use super::source::{has_room, push};
 use crate::budget::Budget;
+use crate::errors::engine::report;
 
 /// Keeping a row takes about as long as scanning it this many times.
 const RUNS_BEFORE_KEEPING: u32 = 32;

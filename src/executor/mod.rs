@@ -9,7 +9,6 @@ pub mod collation;
 mod context;
 mod counters;
 pub mod datum;
-mod error;
 mod explain;
 pub mod fallback;
 mod fuse;

@@ -9,7 +9,6 @@ use pgrx::pg_sys::{self, CustomScanState, MemoryContext, ScanDirection, TupleTab
 use super::callbacks::{Shared, node_of};
 use super::context::{in_context, new_context};
 use super::counters::Counters;
-use super::error::{report, sqlstate};
 use super::fuse::{self, RowCount, Tally};
 use super::host::Host;
 use super::output::Output;
@@ -17,6 +16,7 @@ use super::replay::{self, Replay};
 use super::row_mode::RowMode;
 use super::source::Source;
 use crate::api::settings;
+use crate::errors::engine::{report, sqlstate};
 use crate::files::fdw::FileCounts;
 use crate::planner::step::StepKind;
 

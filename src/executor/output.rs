@@ -8,8 +8,8 @@ use pgrx::pg_sys::{self, CustomScanState, Datum, MemoryContext, TupleTableSlot};
 
 use super::context::{in_context, new_context};
 use super::datum::DatumType;
-use super::error::report;
 use super::source::{ROW_NUMBER, TABLE_OID};
+use crate::errors::engine::report;
 use crate::planner::nodes::Expression;
 use crate::{am, compat, storage};
 

@@ -9,10 +9,10 @@ use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 use pgrx::pg_sys::{self, PlanState, Relation};
 
 use super::context::in_context;
-use super::error::report;
 use super::heap::HeapRows;
 use super::kept::Matches;
 use crate::compat;
+use crate::errors::engine::report;
 use crate::files::fdw::{FileCounts, FileScan};
 use crate::storage::maintain::verify::verify_columns;
 use crate::storage::values::{ColumnType, missing_value};

@@ -20,7 +20,7 @@ use std::path::Path;
 use pgcolumnar_files::{Error, ErrorKind};
 use pgrx::{PgSqlErrorCode as Code, pg_sys};
 
-use crate::storage::table::{fail, fail_with_hint};
+use crate::errors::{fail, fail_with_hint};
 
 pub fn report(error: Error) -> ! {
     let code = match error.kind {

@@ -7,8 +7,8 @@ use super::batches::Batches;
 use super::column::Attribute;
 use super::dataset::Dataset;
 use super::{Access, OrReport, Scratch, permitted_path};
+use crate::errors::{fail, fail_with_hint};
 use crate::executor::in_context;
-use crate::storage::table::{fail, fail_with_hint};
 
 #[pg_extern]
 fn read_parquet(path: Option<&[u8]>, call: pg_sys::FunctionCallInfo) {

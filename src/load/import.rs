@@ -10,8 +10,8 @@ use pgrx::{PgSqlErrorCode, pg_guard, pg_sys};
 
 use super::{BUFFER_SIZE, Batch, Feed, Source, State, Unparsed};
 use crate::compat::copy::{self, Counter};
+use crate::errors::fail_with_hint;
 use crate::planner::nodes;
-use crate::storage::table::fail_with_hint;
 
 type NextColumns<'a> = dyn FnMut() -> Option<Vec<InputColumn>> + 'a;
 

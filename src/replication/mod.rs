@@ -12,8 +12,9 @@ use pgcolumnar_format::Value;
 use pgrx::{PgMemoryContexts, PgSqlErrorCode, pg_sys};
 use record::Kind;
 
+use crate::errors::fail_with_hint;
 use crate::storage::fetch::locate;
-use crate::storage::table::{Table, fail_with_hint};
+use crate::storage::table::Table;
 use crate::storage::values::{ColumnType, Datums};
 use crate::storage::xid::Origin;
 use crate::{am, compat};

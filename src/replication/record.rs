@@ -6,7 +6,8 @@ use pgrx::{PgSqlErrorCode, pg_sys};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::compat::replication as compat;
-use crate::storage::table::{Table, fail};
+use crate::errors::fail;
+use crate::storage::table::Table;
 
 /// The id that PostgreSQL sets aside for extensions that have not reserved one.
 pub const MANAGER_ID: u8 = 128;

@@ -8,8 +8,9 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::change::{self, Change, Patch};
 use super::page::{Access, Page, PageImage, PageKind, stored};
-use super::table::{Table, fail_with_hint};
+use super::table::Table;
 use super::{ROW_LIMIT, space, tree};
+use crate::errors::fail_with_hint;
 
 pub const META_BLOCK: u32 = 0;
 /// The metapage and the roots of the three trees, whose block numbers are fixed.
@@ -169,7 +170,7 @@ pub fn random_id() -> u64 {
     let mut id = 0u64;
     // SAFETY: it fills exactly the bytes of `id`.
     if !unsafe { pg_sys::pg_strong_random((&raw mut id).cast(), size_of::<u64>()) } {
-        super::table::fail(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, "could not generate a random id");
+        crate::errors::fail(PgSqlErrorCode::ERRCODE_INTERNAL_ERROR, "could not generate a random id");
     }
     id
 }

@@ -4,12 +4,13 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, XLTW_Oper};
 
 use super::state::{Ending, LockMode, Lockers, RowState, States, Updater};
-use super::table::{Table, fail};
+use super::table::Table;
 use super::tree::Leaf;
 use super::visibility::is_serializable;
 use super::xid::{Origin, Outcome, Xid};
 use super::{row_tid, streak};
 use crate::compat;
+use crate::errors::fail;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wait {

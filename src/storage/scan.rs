@@ -11,10 +11,11 @@ use super::meta::row_end;
 use super::piece::{Piece, StripePiece, TailPiece};
 use super::span::{Content, Span};
 use super::stripe::Stripe;
-use super::table::{Table, fail};
+use super::table::Table;
 use super::visibility::Viewer;
 use super::write;
 use crate::compat;
+use crate::errors::fail;
 
 /// Tail pages are read this many at a time: enough to vectorize, few enough to stay in the CPU's cache.
 pub const TAIL_PAGES_PER_SPAN: usize = 32;

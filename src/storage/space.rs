@@ -9,10 +9,11 @@ use pgrx::{PgSqlErrorCode, pg_sys};
 
 use super::change::{Change, log_standby_conflict};
 use super::page::{PageImage, PageKind};
-use super::table::{Table, fail};
+use super::table::Table;
 use super::tree::{ALL_KEYS, Payload, Tree, TreeValue};
 use super::xid::{FullXid, Xid, next_full_xid};
 use crate::compat;
+use crate::errors::fail;
 
 pub type Extent = Range<u32>;
 

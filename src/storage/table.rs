@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::fmt::Display;
 use std::ptr::NonNull;
 
-use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgList, PgLogLevel, PgSqlErrorCode, pg_sys};
+use pgrx::{PgList, PgSqlErrorCode, pg_sys};
 
 use crate::compat;
+use crate::errors::{fail, fail_to_buffer};
 
 #[derive(Clone, Copy)]
 pub struct Table(NonNull<pg_sys::RelationData>);
@@ -131,30 +131,4 @@ pub unsafe fn needs_wal(relation: pg_sys::Relation) -> bool {
             && (pg_sys::wal_level > pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32
                 || compat::storage::file_creator(relation) == 0)
     }
-}
-
-#[cold]
-pub fn fail(code: PgSqlErrorCode, message: impl Into<String>) -> ! {
-    raise(ErrorReport::new(code, message.into(), "pgcolumnar"))
-}
-
-/// Reports why values could not be held in memory. It never returns, and so fits any result.
-#[cold]
-pub fn fail_to_buffer<T>(error: pgcolumnar_format::Error) -> T {
-    match error {
-        pgcolumnar_format::Error::TooLarge => {
-            fail(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, error.to_string())
-        }
-        _ => fail(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, error.to_string()),
-    }
-}
-
-#[cold]
-pub fn fail_with_hint(code: PgSqlErrorCode, message: impl Into<String>, hint: impl Into<String>) -> ! {
-    raise(ErrorReport::new(code, message.into(), "pgcolumnar").set_hint(hint))
-}
-
-fn raise(report: ErrorReport) -> ! {
-    report.report(PgLogLevel::ERROR);
-    unreachable!("an error does not return")
 }

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use pgcolumnar_format::{ColumnBuffer, ColumnKind, Value};
 use pgrx::{PgSqlErrorCode, pg_sys};
 
-use super::table::fail;
 use crate::compat;
+use crate::errors::fail;
 
 const VARLENA: i16 = -1;
 

@@ -133,7 +133,7 @@ impl State {
             #[cfg(pg_since = "18")]
             if (1..self.num_errors as i64).contains(&self.opts.reject_limit) {
                 let limit = self.opts.reject_limit;
-                crate::storage::table::fail(
+                crate::errors::fail(
                     pgrx::PgSqlErrorCode::ERRCODE_INVALID_TEXT_REPRESENTATION,
                     format!("skipped more than REJECT_LIMIT ({limit}) rows due to data type incompatibility"),
                 );

@@ -14,7 +14,7 @@ use super::column::Attribute;
 use super::encoding::{printable, utf8};
 use super::{Access, OrReport, permitted_path, with_relation};
 use crate::compat;
-use crate::storage::table::fail;
+use crate::errors::fail;
 
 /// As many as a stripe has.
 const PARQUET_GROUP_ROWS: usize = 128 << 10;

@@ -16,8 +16,8 @@ use pgrx::{Internal, PgSqlErrorCode as Code, pg_extern, pg_sys};
 
 pub use self::source::{FileCounts, FileScan};
 use super::{Access, permitted_path};
+use crate::errors::{fail, fail_with_hint};
 use crate::planner::nodes::{items, new_node};
-use crate::storage::table::{fail, fail_with_hint};
 
 #[pg_extern]
 fn parquet_handler() -> Internal {

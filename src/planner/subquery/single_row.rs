@@ -9,8 +9,8 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, BoolExprType, CoercionForm, NodeTag, Oid};
 use pgrx::{PgSqlErrorCode, pg_extern};
 
+use crate::errors::fail;
 use crate::planner::nodes::{Expression, expression_list, new_node, target_list};
-use crate::storage::table::fail;
 
 /// Their OIDs never change, but have no names in the headers.
 const INT8_EQUAL: u32 = 410;

@@ -5,11 +5,12 @@ use pgcolumnar_format::{Error, memory};
 
 use super::output::Output;
 use crate::api::options::Options;
+use crate::errors::fail_to_buffer;
 use crate::storage::horizon::{Fate, Horizon};
 use crate::storage::meta::{MetaPage, is_initialized};
 use crate::storage::row::RowData;
 use crate::storage::state::{Ending, Lockers, RowState, States};
-use crate::storage::table::{Table, fail_to_buffer};
+use crate::storage::table::Table;
 use crate::storage::tree::ALL_KEYS;
 use crate::storage::values::Datums;
 use crate::storage::xid::Origin;

@@ -2,8 +2,7 @@
 
 use pgcolumnar_engine::Error;
 use pgcolumnar_engine::vector::EvalError;
-use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode, function_name};
+use pgrx::PgSqlErrorCode;
 
 pub fn sqlstate(error: &Error) -> PgSqlErrorCode {
     match error {
@@ -11,6 +10,9 @@ pub fn sqlstate(error: &Error) -> PgSqlErrorCode {
         Error::IntervalOverflow => PgSqlErrorCode::ERRCODE_DATETIME_FIELD_OVERFLOW,
         Error::Eval(EvalError::OutOfMemory | EvalError::Format(pgcolumnar_format::Error::OutOfMemory)) => {
             PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY
+        }
+        Error::Eval(EvalError::Format(pgcolumnar_format::Error::TooLarge)) => {
+            PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED
         }
         Error::Eval(EvalError::Damaged | EvalError::Format(_)) => PgSqlErrorCode::ERRCODE_DATA_CORRUPTED,
         _ => PgSqlErrorCode::ERRCODE_INTERNAL_ERROR,
@@ -24,6 +26,5 @@ pub fn report(error: impl Into<Error>) -> ! {
     {
         crate::files::report(cause.clone());
     }
-    ErrorReport::new(sqlstate(&error), error.to_string(), function_name!()).report(PgLogLevel::ERROR);
-    unreachable!("an error does not return")
+    super::fail(sqlstate(&error), error.to_string())
 }
