@@ -19,6 +19,11 @@ def since(major, *items):
     return list(items) if major <= MAJOR else []
 
 
+def before(major, *items):
+    """The items, on the majors that come earlier."""
+    return list(items) if major > MAJOR else []
+
+
 # conda-forge builds its older majors without ICU.
 _HEADERS = subprocess.check_output([os.environ["PG_CONFIG"], "--includedir-server"], text=True).strip()
 HAS_ICU = "#define USE_ICU" in Path(_HEADERS, "pg_config.h").read_text()

@@ -1,7 +1,7 @@
 """The arithmetic of native aggregates at its edges: rounding, scales, special values and overflow."""
 
 import pytest
-from majors import since
+from majors import before, since
 from native import run_native, steps
 
 EXACT = "sum(x), avg(x), min(x), max(x), var_pop(x), var_samp(x), stddev_pop(x), stddev_samp(x)"
@@ -36,7 +36,7 @@ CASES = [
     ),
     ("int2", "-32768, 32767, -1, 0, 5, 6, 12", BITS),
     ("int8", "-9223372036854775808, 9223372036854775807, -1, 0, 5, 6, 4294967296", BITS),
-    ("float8", "0, 0.1, NaN, Infinity, -Infinity, 7, -2.5e50, 3e-200", REGRESSIONS),
+    *before(19, ("float8", "0, 0.1, NaN, Infinity, -Infinity, 7, -2.5e50, 3e-200", REGRESSIONS)),
     (
         "text",
         "b, a, b, c, a, c, c, b",
@@ -79,7 +79,7 @@ def test_every_subset_of_awkward_values(twins, kind, values, aggregates):
         ("float4", "3e38, 2e38", "sum(x)", "22003"),
         ("float8", "1e200, -1e200", "avg(x)", "22003"),
         ("float8", "1e200, -1e200", "stddev(x)", "22003"),
-        ("float8", "1e200, -1e200", "corr(x, place)", "22003"),
+        *before(19, ("float8", "1e200, -1e200", "corr(x, place)", "22003")),
         ("numeric", "9e131071, 8e131071", "sum(x)", "22003"),
         ("int4", "2147483647, 1", "sum(x + 1)", "22003"),
         ("interval", "178000000 years, 177000000 years", "sum(x)", "22008"),

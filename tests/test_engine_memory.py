@@ -7,6 +7,8 @@ import pytest
 from native import run_native, steps
 
 BUDGET_MB = 16
+# A thread's stored stripe and batches are outside the budget, as is what `malloc` keeps for it.
+HELPER_MB = 6
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,7 @@ def test_spilling_keeps_to_the_budget(documents, threads):
     join, peak = analyze(session, sql, "join")
     assert join["Partitions"] > 1
     # The rest is for the stripe as it is stored, and for the freed blocks that the allocator keeps.
-    assert peak < 2 * BUDGET_MB
+    assert peak < 2 * BUDGET_MB + (threads - 1) * HELPER_MB
     run_native(session, "join", sql)
 
 

@@ -175,7 +175,7 @@ def test_barrier_conditions_run_first(session):
 def test_parallel_workers_share_the_scan(session):
     for setting in "parallel_setup_cost", "parallel_tuple_cost", "min_parallel_table_scan_size":
         session.run(f"SET {setting} = 0")
-    sql = "SELECT sum(id), count(ctid) FROM events WHERE id > 2000 AND md5(token) <> ''"
+    sql = "SELECT bit_or(id::bit(16)), count(*) FROM events WHERE id > 2000 AND md5(token) <> ''"
     [scan] = steps(session, sql, "scan", "ANALYZE")
     assert scan["Parallel Aware"] and scan["Chunk Groups Skipped by Min/Max"] == 2
     session.run(sql)
