@@ -197,3 +197,26 @@ def test_length_of_a_column_that_became_text_without_a_rewrite(twins):
         "ALTER TABLE k ALTER a TYPE text",
         "SELECT sum(length(a)), sum(octet_length(a)) FROM k",
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expression"),
+    [
+        ("date", "float4", "date '2000-01-01' + (g - 3000)"),
+        ("time", "float8", "time '00:00' + g * interval '1 s'"),
+        ("numeric", "bytea", "round(g / 7.0, 2)"),
+        ("bytea", "numeric", "'\\x00800100'::bytea || set_byte('\\x0000', 0, g % 200 + 1)"),
+    ],
+)
+def test_a_column_that_changed_its_kind_without_a_rewrite(twins, old, new, expression):
+    twins.run(
+        f"CREATE TABLE k AS SELECT g, (CASE WHEN g % 17 > 0 THEN {expression} END)::{old} AS v"
+        " FROM generate_series(1, 6000) g",
+        "DELETE FROM k WHERE g % 13 = 0",
+        f"BEGIN; CREATE CAST ({old} AS {new}) WITHOUT FUNCTION",
+        f"ALTER TABLE k ALTER v TYPE {new} USING v::{new}",
+        f"DROP CAST ({old} AS {new}); COMMIT",
+        "SELECT v, count(*) FROM k GROUP BY v",
+        "SELECT v, g FROM k ORDER BY v, g LIMIT 7",
+        *(f"SELECT sum(g) FROM k WHERE v {op} (SELECT v FROM k WHERE g = 3001)" for op in ("=", "<", ">=")),
+    )

@@ -145,17 +145,18 @@ impl Table {
         Rows { row_count: tail.row_count(), columns: system.chain(stored).collect() }
     }
 
+    fn kind(&self, attribute_index: usize) -> ColumnKind {
+        // SAFETY: by the contract of `Tables::new`.
+        ColumnType::of(unsafe { &compat::storage::attributes((*self.relation).rd_att)[attribute_index] })
+            .kind()
+    }
+
     /// What the rows hold that were written before the column was added.
     fn missing(&self, attribute_index: usize) -> ColumnBuffer {
+        let mut buffer = ColumnBuffer::new(self.kind(attribute_index));
         // SAFETY: by the contract of `Tables::new`.
-        unsafe {
-            let descriptor = (*self.relation).rd_att;
-            let mut buffer = ColumnBuffer::new(
-                ColumnType::of(&compat::storage::attributes(descriptor)[attribute_index]).kind(),
-            );
-            missing_value(descriptor, attribute_index, |value| push(&mut buffer, value));
-            buffer
-        }
+        unsafe { missing_value((*self.relation).rd_att, attribute_index, |value| push(&mut buffer, value)) };
+        buffer
     }
 }
 
@@ -182,7 +183,11 @@ impl Stripe for TableStripe {
             ROW_NUMBER => StripeColumn::Computed,
             TABLE_OID => StripeColumn::Constant(words([self.table.oid()])),
             number => match self.stripe.column(number as usize - 1) {
-                Some(segment) => StripeColumn::Stored { head_size: segment.head_size, size: segment.size },
+                Some(segment) => StripeColumn::Stored {
+                    head_size: segment.head_size,
+                    size: segment.size,
+                    kind: self.table.kind(number as usize - 1),
+                },
                 None => StripeColumn::Constant(self.table.missing(number as usize - 1)),
             },
         }

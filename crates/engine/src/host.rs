@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use pgcolumnar_format::ColumnBuffer;
+use pgcolumnar_format::{ColumnBuffer, ColumnKind};
 
 use crate::expr;
 use crate::foreign::RowGroup;
@@ -67,6 +67,8 @@ pub enum StripeColumn {
     Stored {
         head_size: usize,
         size: usize,
+        /// Of the column's present type, which may not be the one that the segment was written for.
+        kind: ColumnKind,
     },
     /// The buffer's only value stands for every row, as for a column added after the stripe was written.
     Constant(ColumnBuffer),

@@ -148,7 +148,7 @@ impl ScanOperator {
                             *value = Scalar::Word(source.stripe.compute(column, position))
                         });
                     }
-                    StripeColumn::Stored { head_size, size } => {
+                    StripeColumn::Stored { head_size, size, .. } => {
                         let head = source.head(column, head_size, size)?;
                         let (mut segment, mut cursor) =
                             (source.segment(column, &head), ColumnCursor::new(head));

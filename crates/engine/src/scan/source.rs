@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pgcolumnar_format::{self as format, ColumnHead, SegmentSource};
+use pgcolumnar_format::{self as format, ColumnBuffer, ColumnCursor, ColumnHead, SegmentSource};
 
 use crate::error::Result;
 use crate::host::Stripe;
@@ -46,6 +46,15 @@ impl StripeSource<'_> {
             return Err(format::Error::Damaged("column head").into());
         }
         Ok(head)
+    }
+
+    /// Every value of a column, one by one.
+    #[cold]
+    pub fn decode(&mut self, column: usize, head: ColumnHead) -> Result<ColumnBuffer> {
+        let (row_count, mut values) = (head.row_count(), ColumnBuffer::new(head.kind()));
+        let (mut segment, mut cursor) = (self.segment(column, &head), ColumnCursor::new(head));
+        (0..row_count).try_for_each(|position| values.push(cursor.value(position, &mut segment)?))?;
+        Ok(values)
     }
 }
 

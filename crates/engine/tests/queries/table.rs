@@ -25,7 +25,7 @@ struct StoredStripe {
     row_count: usize,
     group_row_count: usize,
     hidden: Vec<u64>,
-    columns: Vec<EncodedColumn>,
+    columns: Vec<(ColumnKind, EncodedColumn)>,
 }
 
 fn buffers(types: &[LogicalType], rows: &[Row]) -> Vec<ColumnBuffer> {
@@ -65,7 +65,7 @@ impl Table {
             let options = EncodeOptions { codec: Codec::Lz4, level: 0, group_row_count };
             let columns = buffers(&table.types, rows)
                 .iter()
-                .map(|buffer| encode_column(buffer, &options).unwrap())
+                .map(|buffer| (buffer.kind(), encode_column(buffer, &options).unwrap()))
                 .collect();
             table.stripes.push(Rc::new(StoredStripe {
                 row_count: rows.len(),
@@ -95,12 +95,12 @@ impl Stripe for OpenStripe {
     }
 
     fn column(&self, column: usize) -> StripeColumn {
-        let EncodedColumn { bytes, head_size } = &self.0.columns[column];
-        StripeColumn::Stored { head_size: *head_size, size: bytes.len() }
+        let (kind, EncodedColumn { bytes, head_size }) = &self.0.columns[column];
+        StripeColumn::Stored { head_size: *head_size, size: bytes.len(), kind: *kind }
     }
 
     fn read(&mut self, column: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {
-        self.0.columns[column].bytes[range].chunks(8000).for_each(visit);
+        self.0.columns[column].1.bytes[range].chunks(8000).for_each(visit);
     }
 
     fn compute(&self, _: usize, _: usize) -> i64 {

@@ -108,7 +108,8 @@ impl Stripe for SegmentStripe {
     }
 
     fn column(&self, _column: usize) -> StripeColumn {
-        StripeColumn::Stored { head_size: self.segment.head_size, size: self.segment.bytes.len() }
+        let Segment { ref bytes, head_size, kind, .. } = *self.segment;
+        StripeColumn::Stored { head_size, size: bytes.len(), kind }
     }
 
     fn read(&mut self, _column: usize, range: Range<usize>, visit: &mut dyn FnMut(&[u8])) {

@@ -93,7 +93,7 @@ impl<'a> ScanFeeder<'a> {
                     break;
                 };
                 let mut rank = 0;
-                if let StripeColumn::Stored { head_size, size } = stripe.column(column) {
+                if let StripeColumn::Stored { head_size, size, .. } = stripe.column(column) {
                     let statistics = &mut context.state.statistics.scans[self.plan.id];
                     let head =
                         StripeSource { stripe: &mut **stripe, statistics }.head(column, head_size, size)?;

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use pgcolumnar_format::{self as format, Chunk, ColumnBuffer, ColumnCursor, ColumnHead, Representation};
+use pgcolumnar_format::{
+    self as format, Chunk, ColumnBuffer, ColumnCursor, ColumnHead, ColumnKind, Representation,
+};
 
 use super::{Group, Morsel};
 use crate::error::Result;
@@ -70,22 +72,36 @@ impl Stored {
     }
 }
 
+/// Whether a binary-coercible cast has since given the column a type that the segment's statistics, filters
+/// and encodings do not describe. Only its values still hold then. Text and bytes are described alike.
+fn is_retyped(written: ColumnKind, present: ColumnKind) -> bool {
+    let is_string = |kind| matches!(kind, ColumnKind::Text | ColumnKind::Bytes);
+    written != present
+        && written.is_word() == present.is_word()
+        && !(is_string(written) && is_string(present))
+}
+
 impl Morsel {
-    /// `None` if the column is not stored.
+    /// `None` if the column is not read in its stored form.
     pub fn head(&mut self, column: usize, source: &mut StripeSource<'_>) -> Result<Option<&ColumnHead>> {
         if let Column::Unopened = self.columns[column] {
             self.columns[column] = match source.stripe.column(column) {
                 StripeColumn::Constant(buffer) => Column::Constant(buffer),
                 StripeColumn::Computed => Column::Computed(Vec::new()),
-                StripeColumn::Stored { head_size, size } => Column::Stored(Box::new(Stored {
-                    head: source.head(column, head_size, size)?,
-                    chunks: Vec::new(),
-                    chunk_starts: Vec::new(),
-                    dictionary_bytes: None,
-                    compressed_dictionary: None,
-                    dictionary: None,
-                    fetched: None,
-                })),
+                StripeColumn::Stored { head_size, size, kind } => {
+                    match source.head(column, head_size, size)? {
+                        head if is_retyped(head.kind(), kind) => Column::Plain(source.decode(column, head)?),
+                        head => Column::Stored(Box::new(Stored {
+                            head,
+                            chunks: Vec::new(),
+                            chunk_starts: Vec::new(),
+                            dictionary_bytes: None,
+                            compressed_dictionary: None,
+                            dictionary: None,
+                            fetched: None,
+                        })),
+                    }
+                }
             };
         }
         Ok(if let Column::Stored(stored) = &self.columns[column] { Some(&stored.head) } else { None })
