@@ -105,6 +105,11 @@ def test_null_safe_equality_is_tested_only_for_matching_rows(tables):
     run_joined(tables, f"SELECT f.id FROM {joined} WHERE d.small <> 0")
 
 
+@pytest.mark.parametrize("condition", ["f.k IS NOT DISTINCT FROM d.k", "f.id + 1390 < d.id"])
+def test_a_full_join_without_an_equality_is_refused(tables, condition):
+    tables.fails(f"SELECT count(*) FROM fact f FULL JOIN dim d ON {condition}", "FULL JOIN is only supported")
+
+
 def test_loop_without_a_kernel_is_left_to_postgres(tables):
     sql = "SELECT count(*) FROM dim d JOIN fact f ON d.tags @> f.tags WHERE d.id < 9"
     assert not steps(tables, sql, "join")

@@ -43,6 +43,10 @@ pub unsafe fn add_paths(pair: Pair) {
         if !pg_sys::enable_hashjoin || !reads_natively(pair.root) || !is_eligible(pair) {
             return;
         }
+        // PostgreSQL refuses a full join that it can neither hash nor merge, whatever the tables.
+        if pair.join_type == JoinType::JOIN_FULL && (*pair.rel).pathlist.is_null() {
+            return;
+        }
         let mut best = Notes::find(pair.rel).and_then(|notes| notes.join);
         if let Some(join) = cheaper_join(pair, best.map_or(f64::INFINITY, |best| best.cost)) {
             best = Some(join);
