@@ -1,6 +1,7 @@
 """Native joins give heap's rows, and are chosen where they should be."""
 
 import pytest
+from majors import needs
 from native import nodes, run_native, small_stripes, steps
 
 OWN_JOINS = {"Hash Join", "Merge Join", "Nested Loop"}
@@ -299,9 +300,8 @@ def test_estimates_without_analyze_and_for_composite_keys(twins):
         assert 0.5 < nodes(twins, sql, "COSTS")[0]["Plan Rows"] / int(actual) < 2, sql
 
 
+@needs(15)
 def test_merge_from_one_row_uses_postgres_joins(tables):
-    if tables.cluster.installation.major < 15:
-        pytest.skip("MERGE is new in PostgreSQL 15")
     sql = "MERGE INTO parts USING (VALUES (7)) s (n) ON k = n WHEN NOT MATCHED THEN INSERT (id) VALUES (n)"
     assert not steps(tables, sql, "join")
     tables.run("BEGIN", sql)

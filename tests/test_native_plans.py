@@ -1,6 +1,7 @@
 """Aggregates, grouping, DISTINCT and top-N in the engine."""
 
 import pytest
+from majors import needs
 from native import nodes, run_native, steps
 
 GROUPINGS = [
@@ -124,12 +125,11 @@ def test_grouping_sets_keep_equal_keys_apart(events):
     events.run("SELECT CASE WHEN true THEN kind END, kind, count(*) FROM events GROUP BY 1, ROLLUP (2)")
 
 
+@needs(14)
 def test_rescans_do_not_pile_up_memory(events):
-    if events.cluster.installation.major < 14:
-        pytest.skip("needs pg_backend_memory_contexts")
     used = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE name = 'ExecutorState' AND n > 0"
     sql = f"""SELECT max(CASE WHEN n = 40000 THEN ({used}) END), sum((SELECT max(id) + n FROM events))
-        FROM generate_series(1, 40000) n"""
+        FROM (SELECT generate_series(1, 40000) n) unstored"""
     assert steps(events, sql, "aggregate")
     [(used_bytes, _)] = events.columnar.execute(sql)
     assert used_bytes < 2 << 20

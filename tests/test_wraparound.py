@@ -2,7 +2,7 @@
 
 from majors import needs
 
-from harness.cluster import Cluster, value
+from harness.cluster import Cluster, value, wait_until
 from harness.tables import LAYOUTS, check_tables, fill
 from harness.twins import Twins
 
@@ -59,12 +59,12 @@ def test_wraparound(installation):
 
 @needs(14)
 def test_vacuum_freezes_a_table_when_no_xid_is_left(installation):
-    """Cutting off the dead rows' pages would take one."""
+    """Cutting off the dead rows' pages would take one. Autovacuum starts by itself, even though it is off."""
     with Cluster.temporary(installation, {"fsync": "off", "autovacuum": "off"}) as server:
         server.execute("CREATE TABLE t USING pgcolumnar AS SELECT generate_series(1, 1000)::text AS v")
         server.execute("BEGIN; INSERT INTO t SELECT md5(g::text) FROM generate_series(1, 20000) g; ROLLBACK")
         leap_to(server, 2**31 - 2**21)
         with server.connect() as db:
-            db.execute("VACUUM t")
-            assert value(db, "SELECT age(relfrozenxid) FROM pg_class WHERE relname = 't'") < 1000
+            age = "SELECT age(relfrozenxid) FROM pg_class WHERE relname = 't'"
+            wait_until(lambda: value(db, age) < 1000, "the table is frozen", seconds=30)
             assert value(db, "SELECT count(*) FROM t") == 1000
