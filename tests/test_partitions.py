@@ -1,6 +1,7 @@
 """Native plans over partitioned tables."""
 
 import pytest
+from majors import needs
 from native import nodes, run_native, steps
 
 
@@ -95,9 +96,9 @@ def test_where_current_of_changes_one_row(sales, output):
     session.run("ROLLBACK")
 
 
+@needs(15)
 def test_asynchronous_partition(db):
-    if db.info.server_version < 140000:
-        pytest.skip("needs asynchronous appends")
+    """In 14, a foreign scan below a native step is never asynchronous."""
     options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
     db.execute(
         f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
