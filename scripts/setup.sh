@@ -161,8 +161,9 @@ set_up_python() {
     local requirements=${REQUIREMENTS-requirements.txt} stamp
     if [[ -z $requirements ]]; then return; fi
     if [[ -z ${VENV:-} ]]; then
-        VENV=$PGCOLUMNAR_CACHE/venv
-        stamp=$VENV/installed-$(cat requirements.txt "$requirements" | cksum | cut -d' ' -f1)
+        # One for each list, since dbt and mypy need different versions of a package.
+        VENV=$PGCOLUMNAR_CACHE/venv-$(cat requirements.txt "$requirements" | cksum | cut -d' ' -f1)
+        stamp=$VENV/installed
         if [[ ! -f $stamp ]]; then
             python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "Python 3.11 or later is needed"
             echo "pgcolumnar: installing $requirements into $VENV" >&2
