@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
+from loopback import create_asynchronous_server
 from majors import needs
 from psycopg import errors
 
@@ -153,12 +154,9 @@ def test_a_replaced_file_keeps_its_permissions_and_gets_the_latest_rows(twins, f
 
 @needs(14)
 def test_an_asynchronous_partition(db, folder):
-    options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
+    create_asynchronous_server(db, "files_loopback")
     db.execute(
-        f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
-            CREATE SERVER files_loopback FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({options});
-            CREATE USER MAPPING FOR CURRENT_USER SERVER files_loopback;
-            CREATE TABLE t (n int) PARTITION BY LIST (n);
+        """CREATE TABLE t (n int) PARTITION BY LIST (n);
             CREATE TABLE near PARTITION OF t DEFAULT;
             CREATE TABLE remote AS SELECT 1 AS n;
             CREATE FOREIGN TABLE far PARTITION OF t FOR VALUES IN (1) SERVER files_loopback

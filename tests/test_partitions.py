@@ -1,6 +1,7 @@
 """Native plans over partitioned tables."""
 
 import pytest
+from loopback import create_asynchronous_server
 from majors import needs
 from native import nodes, run_native, steps
 
@@ -99,12 +100,9 @@ def test_where_current_of_changes_one_row(sales, output):
 @needs(15)
 def test_asynchronous_partition(db):
     """In 14, a foreign scan below a native step is never asynchronous."""
-    options = f"host '{db.info.host}', port '{db.info.port}', dbname '{db.info.dbname}', async_capable 'on'"
+    create_asynchronous_server(db, "partitions_loopback")
     db.execute(
-        f"""CREATE EXTENSION IF NOT EXISTS postgres_fdw SCHEMA public;
-            CREATE SERVER partitions_loopback FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({options});
-            CREATE USER MAPPING FOR CURRENT_USER SERVER partitions_loopback;
-            CREATE TABLE t (n int) PARTITION BY RANGE (n);
+        """CREATE TABLE t (n int) PARTITION BY RANGE (n);
             CREATE TABLE near PARTITION OF t DEFAULT;
             INSERT INTO near SELECT generate_series(501, 50000);
             CREATE TABLE remote AS SELECT generate_series(1, 500) n;

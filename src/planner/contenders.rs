@@ -91,15 +91,12 @@ fn bound(condition: Expression) -> Option<Expression> {
 /// # Safety
 /// `targets` is a list of target entries.
 unsafe fn only_ranks(targets: *mut List, window: &pg_sys::WindowClause) -> bool {
-    let mut only_ranks = true;
+    let is_rank = |call: &pg_sys::WindowFunc| {
+        call.winref == window.winref && matches!(call.winfnoid.to_u32(), ROW_NUMBER | RANK)
+    };
     // SAFETY: by the caller's promise.
-    Expression::list(&unsafe { Expression::of_targets(targets) }).visit(&mut |part| {
-        if let Some(call) = part.cast::<pg_sys::WindowFunc>() {
-            only_ranks &= call.winref == window.winref && matches!(call.winfnoid.to_u32(), ROW_NUMBER | RANK);
-        }
-        only_ranks
-    });
-    only_ranks
+    let results = Expression::list(&unsafe { Expression::of_targets(targets) });
+    !results.contains(|part| part.cast().is_some_and(|call| !is_rank(call)))
 }
 
 /// Adds `top` with its sorted input replaced by a sort of the contenders.

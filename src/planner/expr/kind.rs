@@ -230,11 +230,7 @@ impl Expression {
             }
             *place = subject.as_ptr();
             // An inlined operator may have used the subject more than once.
-            let mut has_placeholder = false;
-            Self::new(copy).visit(&mut |part| {
-                has_placeholder |= part.tag() == NodeTag::T_CaseTestExpr;
-                !has_placeholder
-            });
+            let has_placeholder = Self::new(copy).contains(|part| part.tag() == NodeTag::T_CaseTestExpr);
             (!has_placeholder).then_some(Self::new(copy))
         }
     }
